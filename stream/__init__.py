@@ -1,0 +1,31 @@
+"""Beta posteriors from a Kafka stream, kept in Redis: read them, choose with them, report back."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from stream.errors import BetastreamError, InputError, RetryError, SetupError
+
+if TYPE_CHECKING:
+    from stream.model.posterior import Posterior
+    from stream.serving.client import Choice, Client, Comparison
+    from stream.serving.reporter import Reporter
+
+__all__ = [
+    "BetastreamError",
+    "Choice",
+    "Client",
+    "Comparison",
+    "InputError",
+    "Posterior",
+    "Reporter",
+    "RetryError",
+    "SetupError",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Names load on first use, so that code which only chooses never loads Kafka's client."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = "reporter" if name == "Reporter" else "client"
+    return getattr(import_module(f"stream.serving.{module}"), name)

@@ -1,0 +1,69 @@
+"""Summaries of Beta distributions, a column at a time.
+
+SciPy is imported where it is needed: it takes a third of a second, and choosing does without it.
+"""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from stream.errors import InputError
+from stream.model.arrays import Floats
+from stream.model.parameters import Prior
+
+LEVEL = 0.95
+
+
+def mean(alpha: Floats, beta: Floats) -> Floats:
+    return alpha / (alpha + beta)
+
+
+def variance(alpha: Floats, beta: Floats) -> Floats:
+    total = alpha + beta
+    return alpha * beta / (total * total * (total + 1))
+
+
+def quantile(alpha: Floats, beta: Floats, share: Floats | float) -> Floats:
+    from scipy.special import betaincinv
+
+    return np.asarray(betaincinv(alpha, beta, share))
+
+
+def cumulative(alpha: Floats, beta: Floats, rate: Floats) -> Floats:
+    from scipy.special import betainc
+
+    return np.asarray(betainc(alpha, beta, rate))
+
+
+def credible_interval(alpha: Floats, beta: Floats, level: float = LEVEL) -> tuple[Floats, Floats]:
+    """The exact equal-tailed interval."""
+    tail = (1 - level) / 2
+    return quantile(alpha, beta, tail), quantile(alpha, beta, 1 - tail)
+
+
+def wilson_interval(alpha: Floats, beta: Floats, level: float = LEVEL) -> tuple[Floats, Floats]:
+    """Wilson's score interval, reading the posterior as alpha successes in alpha + beta trials."""
+    z = NormalDist().inv_cdf((1 + level) / 2)
+    total = alpha + beta
+    centre = (alpha + z * z / 2) / (total + z * z)
+    reach = z * np.sqrt(alpha * beta / total + z * z / 4) / (total + z * z)
+    return centre - reach, centre + reach
+
+
+def prior_from_interval(low: float, high: float) -> Prior:
+    """The Beta distribution whose 95% credible interval is [low, high]."""
+    from scipy.optimize import fsolve
+    from scipy.special import logit
+
+    def miss(logs: Floats) -> Floats:
+        alpha, beta = np.exp(logs)
+        return np.asarray(logit(credible_interval(alpha, beta)) - logit([low, high]))
+
+    middle = (low + high) / 2
+    strength = max(middle * (1 - middle) / ((high - low) / 4) ** 2 - 1, 1)
+    logs = fsolve(miss, np.log([middle * strength, (1 - middle) * strength]), full_output=True)[0]
+    if not np.abs(miss(logs)).max() < 1e-6:
+        raise InputError(f"no Beta distribution has the 95% interval [{low}, {high}]")
+    # Rounded, so that replicas with different SciPy versions agree on the model.
+    alpha, beta = (float(f"{shape:.7g}") for shape in np.exp(logs))
+    return alpha, beta

@@ -1,0 +1,87 @@
+"""Thompson sampling: draw a rate from each posterior, and rank the items by their draws.
+
+Draws are compared as log-odds. As rates, those of Beta(0.1, 0.1) round to exactly 1 once in
+eighty, and the ties would all go to whichever item is listed first.
+"""
+
+from hashlib import blake2b
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from stream.model.arrays import Floats, Ints
+from stream.model.beta import quantile
+
+_UNDERFLOWS = 0.05  # a gamma variate of a smaller shape can come out as zero
+
+Hashes = NDArray[np.uint64]
+
+
+def sample(rng: Generator, alpha: Floats, beta: Floats, rounds: int) -> Floats:
+    """Log-odds drawn from each posterior, with a new first axis of length `rounds`."""
+    shapes = np.stack([alpha, beta])
+    size = rounds, *shapes.shape
+    if shapes.min() >= _UNDERFLOWS:
+        logs = np.log(rng.standard_gamma(shapes, size))
+    else:
+        logs = (
+            np.log(rng.standard_gamma(shapes + 1, size)) - rng.standard_exponential(size) / shapes
+        )
+    return logs[:, 0] - logs[:, 1]
+
+
+def rankings(
+    rng: Generator, alpha: Floats, beta: Floats, rounds: int, k: int = 1, min_share: float = 0
+) -> Ints:
+    """For each round, the places of the top `k`. Uniform rounds give each item its share."""
+    scores = sample(rng, alpha, beta, rounds)
+    if min_share:
+        uniform = rng.random(rounds) < min_share * len(alpha)
+        scores[uniform] = rng.random((int(uniform.sum()), len(alpha)))
+    return _top(scores, k)
+
+
+def stable_ranking(
+    user: str, items: Hashes, alpha: Floats, beta: Floats, k: int = 1, min_share: float = 0
+) -> Ints:
+    """As one round, but each item's draw is a quantile that is fixed for this user.
+
+    So a user's choice changes only when the posteriors have moved enough to change it, and over
+    many users the shares are those of plain Thompson sampling.
+    """
+    seed = hashes([user])
+    shares = _uniform(items ^ seed)
+    if _uniform(seed)[0] < min_share * len(items):
+        scores = shares
+    else:
+        rates, rests = quantile(alpha, beta, shares), quantile(beta, alpha, 1 - shares)
+        scores = np.log(np.maximum(rates, 1e-300)) - np.log(np.maximum(rests, 1e-300))
+    ranking: Ints = _top(scores[np.newaxis], k)[0]
+    return ranking
+
+
+def with_min_share(probability: float, items: int, min_share: float) -> float:
+    """An item's chance of a position, given its chance under plain Thompson sampling."""
+    return min_share + (1 - min_share * items) * probability
+
+
+def hashes(names: list[str]) -> Hashes:
+    """The same in every process, unlike hash()."""
+    digests = b"".join(blake2b(name.encode(), digest_size=8).digest() for name in names)
+    return np.frombuffer(digests, "<u8")
+
+
+def _uniform(bits: Hashes) -> Floats:
+    """SplitMix64's finaliser, then the top 52 bits as a number strictly between 0 and 1."""
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+    shares: Floats = (((bits ^ bits >> 31) >> 12) + 0.5) / 2**52
+    return shares
+
+
+def _top(scores: Floats, k: int) -> Ints:
+    if k == 1:
+        best: Ints = scores.argmax(axis=1)[:, np.newaxis]
+        return best
+    return np.argsort(-scores, axis=1)[:, :k]
