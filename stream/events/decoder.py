@@ -1,0 +1,112 @@
+"""From message values to one column per path, through msgspec types compiled from the paths."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from stream.errors import SetupError
+from stream.events.mapping import Column, Columns
+from stream.events.verdicts import Verdicts, quoted
+
+MAX_MESSAGE_BYTES = 1024 * 1024
+
+Decode = Callable[[Any], Any]
+Format = Callable[[type], Decode]  # given a struct type, the function that decodes bytes to it
+
+_FAILURES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class Decoder:
+    """Decodes each message apart: joined into one buffer, bad messages can pass for good ones."""
+
+    def __init__(self, wire_format: Format, paths: Collection[str]) -> None:
+        self._format = wire_format
+        self._paths = paths
+        self._full = _Shape(paths, paths)
+        self._decode_full = wire_format(self._full.struct)
+        self._expect(set())
+
+    def _expect(self, paths: set[str]) -> None:
+        # Most streams use few of the fields. A type that allows only null in the others proves
+        # them absent while it decodes, which is cheaper than looking at each afterwards.
+        self._expected = paths
+        self._usual = _Shape(self._paths, paths)
+        self._decode_usual = self._format(self._usual.struct)
+
+    def columns(self, values: Sequence[bytes | None], verdicts: Verdicts) -> Columns:
+        try:
+            if max(map(len, values), default=0) <= MAX_MESSAGE_BYTES:  # type: ignore[arg-type]
+                return self._usual.columns(list(map(self._decode_usual, values)))
+        except (*_FAILURES, TypeError):  # TypeError is a tombstone
+            pass
+        records = [self._decode_one(place, value, verdicts) for place, value in enumerate(values)]
+        columns = self._full.columns(records)
+        columns = {path: cells for path, cells in columns.items() if cells.count(None) < len(cells)}
+        if not self._expected.issuperset(columns):
+            self._expect(self._expected.union(columns))
+        return columns
+
+    def _decode_one(self, place: int, value: bytes | None, verdicts: Verdicts) -> object:
+        if value is None:
+            verdicts[place] = "tombstone"
+        elif len(value) > MAX_MESSAGE_BYTES:
+            detail = f"has {len(value):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}"
+            verdicts.reject(place, "message", "too_large", detail)
+        else:
+            try:
+                return self._decode_full(value)
+            except RecursionError:
+                verdicts.reject(place, "message", "too_large", "is nested too deeply")
+            except _FAILURES as error:
+                verdicts.reject(place, "message", "malformed", _explain(error, value))
+        return None
+
+
+def _explain(error: Exception, value: bytes) -> str:
+    # The text that leads up to a syntax error shows the field, as in `"reward": NaN`.
+    if byte := re.search(r"\(byte (\d+)\)", str(error)):
+        near = value[max(int(byte[1]) - 24, 0) : int(byte[1]) + 12].decode(errors="replace")
+        return f"cannot be decoded: {error}, near {quoted(near)}"
+    return f"cannot be decoded: {error}"
+
+
+class _Shape:
+    """A struct type with the given dotted paths, of which only the `allowed` may hold a value."""
+
+    def __init__(self, paths: Collection[str], allowed: Collection[str], prefix: str = "") -> None:
+        self._leaves: dict[str, Decode] = {}
+        self._branches: list[tuple[Decode, _Shape]] = []
+        fields: list[tuple[str, Any, None]] = []
+        names: dict[str, str] = {}
+        for name in dict.fromkeys(path.removeprefix(prefix).partition(".")[0] for path in paths):
+            path, attribute = prefix + name, f"field{len(fields)}"
+            names[attribute] = name
+            below = [other for other in paths if other.startswith(path + ".")]
+            if below and path in paths:
+                raise SetupError(f"[events] reads {path} both as a value and as part of {below[0]}")
+            if below:
+                branch = _Shape(below, allowed, path + ".")
+                self._branches.append((attrgetter(attribute), branch))
+                fields.append((attribute, branch.struct | None, None))
+            else:
+                if path in allowed:
+                    self._leaves[path] = attrgetter(attribute)
+                fields.append((attribute, Any if path in allowed else None, None))
+        try:
+            self.struct: type = msgspec.defstruct(
+                "Message", fields, rename=names, gc=False, eq=False
+            )
+        except ValueError as error:
+            raise SetupError(f"[events] has a path that cannot be used: {error}") from None
+
+    def columns(self, records: Column) -> Columns:
+        if not all(records):
+            blank = self.struct()
+            records = [record or blank for record in records]
+        columns = {path: list(map(get, records)) for path, get in self._leaves.items()}
+        for get, branch in self._branches:
+            columns |= branch.columns(list(map(get, records)))
+        return columns

@@ -1,0 +1,155 @@
+"""Typed columns from raw ones. Each is checked whole, and value by value only if that fails."""
+
+from collections.abc import Callable, Container
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from stream.errors import InputError
+from stream.events.mapping import Column, Columns, Mapping
+from stream.events.times import EARLIEST_EPOCH_S, epoch_ms, to_ms
+from stream.events.verdicts import Reason, Verdicts, quoted
+from stream.model.arrays import Floats, Mask
+
+MAX_ID_BYTES = 512
+MAX_LISTED_ITEMS = 1000
+
+Kind = Literal["reward", "impression", "conversion"]
+
+_Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]  # bounds are what refuses NaN
+_ShortText = Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES // 4)]
+_ShortInteger = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+def identifier(value: object, field: str = "") -> str:
+    """An id as text, so that 42 and "42" are one. An error's message starts with `field`."""
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise InputError(f"{field} must be a string or an integer, not {quoted(value)}".lstrip())
+    text = str(value)
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise InputError(f"{field} must be valid Unicode".lstrip()) from None
+    if not 1 <= size <= MAX_ID_BYTES:
+        raise InputError(f"{field} must have 1 to {MAX_ID_BYTES} bytes, not {size:,}".lstrip())
+    return text
+
+
+class Fields:
+    """The fields of a batch of messages. A bad value is rejected, and reads as missing."""
+
+    def __init__(self, mapping: Mapping, columns: Columns, size: int) -> None:
+        self.size = size
+        self.verdicts = Verdicts()
+        self._mapping = mapping
+        self._columns = columns
+
+    def __contains__(self, field: str) -> bool:
+        return field in self._columns
+
+    def reject(self, where: int | Mask, field: str, reason: Reason, detail: str) -> None:
+        self.verdicts.reject(where, self._mapping.label(field), reason, detail)
+
+    def raw(self, field: str) -> Column:
+        return self._columns.get(field) or [None] * self.size
+
+    def items(self, exempt: Container[int]) -> tuple[list[str], dict[int, list[str]]]:
+        """Each message's item; and, by place, the items of those that list several."""
+        listed: dict[int, list[str]] = {}
+
+        def one(place: int, value: object) -> str:
+            if value is None:
+                if place not in exempt:
+                    self.reject(place, "item", "missing", "is missing")
+            elif not isinstance(value, list):
+                return identifier(value)
+            elif 1 <= len(value) <= MAX_LISTED_ITEMS:
+                listed[place] = list(dict.fromkeys(map(identifier, value)))
+            else:
+                raise InputError(f"must list 1 to {MAX_LISTED_ITEMS:,} items, not {len(value):,}")
+            return ""
+
+        return self._identifiers("item", _ShortText, one), listed
+
+    def names(self, field: str) -> list[str | None] | None:
+        """An optional id, which an empty string leaves unset. None if no message has the field."""
+        if field not in self:
+            return None
+        return self._identifiers(
+            field, _ShortText | None, lambda _, v: None if v in (None, "") else identifier(v)
+        )
+
+    def kinds(self) -> tuple[Mask, Mask]:
+        """Which messages are impressions, and which are conversions."""
+        if "kind" not in self:
+            return np.zeros(self.size, dtype=bool), np.zeros(self.size, dtype=bool)
+        column = self._typed("kind", Kind | None, "reward, impression or conversion")
+        kinds = np.array(column, dtype=object)
+        return kinds == "impression", kinds == "conversion"
+
+    def numbers(self, field: str) -> Floats:
+        """NaN where missing."""
+        if field not in self:
+            return np.full(self.size, np.nan)
+        return np.array(self._typed(field, _Finite | None, "a number"), dtype=np.float64)
+
+    def rewards(self, low: float, high: float) -> Floats:
+        """NaN where missing. False and true are the ends of the range, whatever it is."""
+        column = self._typed("reward", _Finite | bool | None, "a number or a boolean")
+        if (low, high) != (0, 1):
+            column = [high if v is True else low if v is False else v for v in column]
+        return np.array(column, dtype=np.float64)
+
+    def times_ms(self) -> Floats:
+        """NaN where missing."""
+        if "ts" not in self:
+            return np.full(self.size, np.nan)
+        stamps = np.full(self.size, np.nan)
+        try:
+            numbers = np.array(msgspec.convert(self.raw("ts"), list[_Finite | None]), np.float64)
+        except msgspec.ValidationError:
+            column = self._typed("ts", _Finite | datetime | None, "RFC 3339 or an epoch number")
+            stamps = np.array([to_ms(v) if type(v) is datetime else None for v in column], float)
+            numbers = np.array([None if type(v) is datetime else v for v in column], float)
+        too_small = (numbers > 0) & (numbers < EARLIEST_EPOCH_S)
+        self.reject(too_small, "ts", "out_of_range", "is too small to be an epoch time after 1973")
+        return np.where(np.isnan(numbers), stamps, epoch_ms(numbers))
+
+    def _identifiers(self, field: str, usual: Any, one: Callable[[int, object], Any]) -> Column:
+        column = self.raw(field)
+        try:
+            if column and type(column[0]) is int:
+                return list(map(str, msgspec.convert(column, list[_ShortInteger])))
+            msgspec.convert(column, list[usual])
+        except msgspec.ValidationError:
+            return self._each(field, one)
+        return column
+
+    def _typed(self, field: str, kind: Any, wanted: str) -> Column:
+        # Other systems' schemas, keys and headers often hold numbers as text.
+        strict = getattr(self._mapping, field) is None and not self._mapping.registry
+
+        def one(_: int, value: object) -> object:
+            try:
+                return msgspec.convert(value, kind, strict=strict)
+            except msgspec.ValidationError:
+                raise InputError(f"must be {wanted}, not {quoted(value)}") from None
+
+        try:
+            column: Column = msgspec.convert(self.raw(field), list[kind], strict=strict)
+        except msgspec.ValidationError:
+            return self._each(field, one)
+        return column
+
+    def _each(self, field: str, one: Callable[[int, object], Any]) -> Column:
+        column: Column = []
+        for place, value in enumerate(self.raw(field)):
+            try:
+                column.append(one(place, value))
+            except InputError as error:
+                self.reject(place, field, "invalid", str(error))
+                column.append(None)
+        return column

@@ -1,0 +1,90 @@
+"""A batch of messages, read through one mapping."""
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from stream.events.cases import case_reader
+from stream.events.decoder import Decoder, Format
+from stream.events.fields import Fields
+from stream.events.mapping import HEADER, KEY, Column, Columns, Mapping
+from stream.events.observations import Observations, observe
+from stream.events.verdicts import Verdicts
+from stream.model.arrays import Floats
+from stream.model.parameters import Model
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+# Marks a message in the native format, whatever mapping its topic has.
+NATIVE = ("betastream-format", b"native")
+
+
+class Batch(NamedTuple):
+    """Keys and headers are functions because fetching them costs, and few mappings need them."""
+
+    values: Sequence[bytes | None]
+    record_ms: Floats
+    keys: Callable[[], Sequence[bytes | None]]
+    headers: Callable[[], Sequence[Headers]]
+
+
+class Reader:
+    def __init__(self, mapping: Mapping, model: Model) -> None:
+        self.mapping = mapping
+        self._model = model
+        self._cases = case_reader(model.network)
+        paths = mapping.paths()
+        self._outside = [path for path in paths if path == KEY or path.startswith(HEADER)]
+        self._decoder = Decoder(_format(mapping), [p for p in paths if p not in self._outside])
+
+    def read(self, batch: Batch, now_ms: float) -> tuple[Observations, Verdicts]:
+        """Every message has either observations or a verdict, whatever its neighbours hold."""
+        size, verdicts = len(batch.values), Verdicts()
+        found = self._decoder.columns(batch.values, verdicts) | self._envelope(batch, verdicts)
+        columns = self.mapping.apply(found, size, verdicts)
+
+        # Messages that are already judged may hold anything, and would slow the checks down.
+        spared = verdicts.spared(size)
+        places = np.flatnonzero(spared)
+        if verdicts:
+            keep = spared.tolist()
+            columns = {field: list(compress(column, keep)) for field, column in columns.items()}
+        fields = Fields(self.mapping, columns, len(places))
+        observations = observe(
+            self._model, fields, self._cases(fields), batch.record_ms[places], now_ms
+        )
+        verdicts.update({int(places[place]): why for place, why in fields.verdicts.items()})
+        return observations._replace(places=places[observations.places]), verdicts
+
+    def _envelope(self, batch: Batch, verdicts: Verdicts) -> Columns:
+        """The columns that come from the record's key and headers."""
+        wanted = [path for path in self._outside if path != KEY]
+        headers = [dict(pairs) for pairs in batch.headers()] if wanted else []
+        raw = {path: [h.get(path.removeprefix(HEADER)) for h in headers] for path in wanted}
+        if KEY in self._outside:
+            raw[KEY] = list(batch.keys())
+        return {path: _decoded(path, column, verdicts) for path, column in raw.items()}
+
+
+def _decoded(path: str, column: list[bytes | None], verdicts: Verdicts) -> Column:
+    texts: Column = []
+    for place, value in enumerate(column):
+        try:
+            texts.append(None if value is None else value.decode())
+        except UnicodeDecodeError:
+            verdicts.reject(place, path, "invalid", "is not UTF-8 text")
+            texts.append(None)
+    return texts
+
+
+def _format(mapping: Mapping) -> Format:
+    if mapping.format == "json":
+        return lambda shape: msgspec.json.Decoder(shape).decode
+    if mapping.format == "msgpack":
+        return lambda shape: msgspec.msgpack.Decoder(shape).decode
+    from stream.events.registry import registry_format
+
+    return registry_format(mapping)

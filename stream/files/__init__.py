@@ -1,0 +1,1 @@
+"""Users' files as messages: JSON Lines as they are, and tables row by row."""

@@ -1,0 +1,113 @@
+"""A file of events, whatever its format, and how the consumer will judge each of them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from stream.errors import InputError
+from stream.events.mapping import Mapping
+from stream.events.observations import Observations
+from stream.events.reader import NATIVE, Batch, Reader
+from stream.events.times import to_ms
+from stream.events.verdicts import Rejection, Verdicts
+from stream.files.cases import holds_cases, read_cases
+from stream.files.json_lines import read_json_lines
+from stream.files.lines import Lines, Message, numbered_lines, require_text
+from stream.files.spelling import DateOrder, Decimal, Spelling
+from stream.files.table import Table, read_events
+from stream.model.parameters import Model
+
+_BATCH = 2000
+
+
+class File(NamedTuple):
+    path: Path
+    format: Literal["jsonl", "table"] | None = None
+    encoding: str = "utf-8"
+    decimal: Decimal | None = None
+    date_order: DateOrder | None = None
+
+
+@contextmanager
+def reading(file: File, mapping: Mapping, model: Model) -> Iterator[Iterator[Message]]:
+    with numbered_lines(file.path, file.encoding) as lines:
+        yield _open(file, lines, mapping, model)[0]
+
+
+@contextmanager
+def sendable(file: File, mapping: Mapping, model: Model) -> Iterator[Iterator[Message]]:
+    """The messages to send. A table is checked whole first, so that a bad one sends nothing."""
+    with numbered_lines(file.path, file.encoding) as lines:
+        try:
+            messages, again = _open(file, lines, mapping, model)
+            if again:
+                _refuse_bad_rows(judge(messages, mapping, model))
+                messages = (message for message in again() if not message.verdict)
+        except InputError as error:
+            raise InputError(f"{error}; nothing was sent") from None
+        yield messages
+
+
+def _open(
+    file: File, lines: Lines, mapping: Mapping, model: Model
+) -> tuple[Iterator[Message], Callable[[], Iterator[Message]] | None]:
+    """The messages; and, for a table, a way to get them again."""
+    start = []
+    for number, line in lines:
+        start.append((number, require_text(number, line)))
+        if line.strip():
+            break
+    first, lines = start[-1][1].strip() if start else "", chain(start, lines)
+
+    named_json = file.path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    guess = "jsonl" if named_json or first[:1] in ("{", "") or first[:2] in ("[", "[{") else "table"
+    if (file.format or guess) == "table":
+        table, spelling = Table(lines), Spelling(file.decimal, file.date_order)
+        rows = partial(read_events, table, mapping, spelling)
+        if holds_cases(table, model.network):
+            rows = partial(read_cases, table, model.network, spelling)
+        elif file.path.suffix.lower() == ".cas":
+            raise InputError("no column is a node; give the --config that declares the network")
+        return rows(), rows
+    if first == "{" or first[:2] in ("[", "[{"):
+        remedy = "jq -c ." if first == "{" else "jq -c '.[]'"
+        raise InputError(f"this is JSON, but not one event a line; `{remedy}` converts it")
+    if mapping.format != "json":
+        raise InputError(f"the topic's format is {mapping.format}, so it takes no JSON Lines")
+    return read_json_lines(lines), None
+
+
+def judge(
+    messages: Iterable[Message], mapping: Mapping, model: Model
+) -> Iterator[tuple[list[Message], Observations, Verdicts]]:
+    """Read the messages as a consumer would, a batch at a time."""
+    native, mapped = Reader(Mapping(), model), None
+    for is_native, run in groupby(messages, lambda message: NATIVE in message.headers):
+        reader = native if is_native else (mapped := mapped or Reader(mapping, model))
+        while batch := list(islice(run, _BATCH)):
+            _, values, keys, headers, record_ms, early = zip(*batch, strict=True)
+            unjudged = [None if verdict else v for v, verdict in zip(values, early, strict=True)]
+            columns = Batch(
+                unjudged, np.array(record_ms, float), partial(list, keys), partial(list, headers)
+            )
+            observations, verdicts = reader.read(columns, to_ms())
+            verdicts.update({place: verdict for place, verdict in enumerate(early) if verdict})
+            yield batch, observations, verdicts
+
+
+def _refuse_bad_rows(judged: Iterable[tuple[list[Message], Observations, Verdicts]]) -> None:
+    bad = (
+        (batch[place].line, verdict)
+        for batch, _, verdicts in judged
+        for place, verdict in sorted(verdicts.items())
+        if isinstance(verdict, Rejection)
+    )
+    if first := next(bad, None):
+        others = sum(1 for _ in bad)
+        more = f" (`betastream check` lists the {others:,} other bad rows)" if others else ""
+        raise InputError(f"line {first[0]}: {first[1]}{more}")
