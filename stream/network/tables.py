@@ -1,0 +1,67 @@
+"""The probability tables that a namespace's posteriors amount to."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stream.errors import SetupError
+from stream.model.network import parents_first, row_context, rows_of
+from stream.model.parameters import Model
+from stream.model.posterior import Record, summarise
+from stream.store import keys
+from stream.store.items import read_items
+from stream.store.namespace import Namespace
+
+
+class Cell(Struct, frozen=True):
+    """A state's probability in a row, with its Beta marginal and 95% credible interval."""
+
+    probability: float
+    alpha: float
+    beta: float
+    lower: float
+    upper: float
+
+
+class Row(Struct, frozen=True):
+    node: str
+    given: dict[str, str]
+    experience: float  # the row's pseudo-counts and decayed cases
+    states: dict[str, Cell]
+
+
+def stored_network(namespace: Namespace) -> Model:
+    model = namespace.model()
+    if not model.network:
+        raise SetupError(f"namespace {namespace.name} has no [network] in its settings")
+    return model
+
+
+def read_table(namespace: Namespace, model: Model, name: str, at_ms: float) -> list[Row]:
+    node, rows = model.network[name], list(rows_of(model.network, name))
+    contexts = [row_context(model.network, name, given) for given in rows]
+    entries = [keys.entry(context, state) for context in contexts for state in node.states]
+    records, damaged = read_items(namespace, model, entries)
+    if damaged:
+        raise SetupError(f"damaged: {', '.join(damaged[:10])}")
+    alpha, beta = node.prior
+
+    def with_prior(record: Record) -> Record:
+        return replace(record, alpha=alpha, beta=beta, prior_alpha=alpha, prior_beta=beta)
+
+    posteriors = iter(summarise(model, [r if r.ts_ms else with_prior(r) for r in records], at_ms))
+    table = []
+    for given in rows:
+        cells = dict(zip(node.states, posteriors, strict=False))
+        experience = sum(p.alpha for p in cells.values())
+        states = {
+            s: Cell(p.alpha / experience, p.alpha, p.beta, p.lower, p.upper)
+            for s, p in cells.items()
+        }
+        table.append(Row(name, given, experience, states))
+    return table
+
+
+def read_tables(namespace: Namespace, model: Model, at_ms: float) -> dict[str, list[Row]]:
+    return {
+        name: read_table(namespace, model, name, at_ms) for name in parents_first(model.network)
+    }

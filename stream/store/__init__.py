@@ -1,0 +1,1 @@
+"""Everything that knows how a namespace is laid out in Redis."""

@@ -1,0 +1,72 @@
+"""The names of a namespace's keys.
+
+An *entry* names one posterior: `item:<item>`, or `context:<context>:item:<item>`. It ends the
+posterior's key, decides its shard, and is its member in that shard's index.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import unquote
+from zlib import crc32
+
+from stream.errors import SetupError
+
+SHARDS = 64
+
+
+def context_prefix(context: str) -> bytes:
+    """What the entries of a context, and no others, start with."""
+    if not context:
+        return b"item:"
+    return f"context:{context.replace('%', '%25').replace(':', '%3A')}:item:".encode()
+
+
+def entry(context: str, item: str) -> bytes:
+    return context_prefix(context) + item.encode()
+
+
+def entries(names: Iterable[str | tuple[str, str]]) -> list[bytes]:
+    return [b"item:" + name.encode() if isinstance(name, str) else entry(*name) for name in names]
+
+
+def name_of(entry: bytes) -> tuple[str, str]:
+    """The context and the item."""
+    text = entry.decode()
+    if text.startswith("item:"):
+        return "", text.removeprefix("item:")
+    _, context, _, item = text.split(":", 3)
+    return unquote(context), item
+
+
+def shard_of(entry: bytes) -> int:
+    return crc32(entry) % SHARDS
+
+
+class ShardKeys(NamedTuple):
+    """The keys that a shard has beside its items, in the order that every script takes them."""
+
+    state: bytes
+    index: bytes  # type: ignore[assignment]
+    clusters: bytes
+    ledger: bytes
+    held: bytes
+
+
+class Keys:
+    def __init__(self, namespace: str, clustered: bool) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", namespace):
+            raise SetupError(
+                f"namespace {namespace!r} may have only letters, digits, '.', '_', '-'"
+            )
+        self.meta = f"{namespace}:meta".encode()
+        # On a Cluster the shard is the hash tag. It comes first, so braces in an id cannot move it.
+        tags = [f"{{{shard}}}:" if clustered else "" for shard in range(SHARDS)]
+        self.prefixes = [f"{namespace}:{tag}".encode() for tag in tags]
+        self.shards = [
+            ShardKeys(*(prefix + f"{part}:{shard}".encode() for part in ShardKeys._fields))
+            for shard, prefix in enumerate(self.prefixes)
+        ]
+
+    def item(self, entry: bytes) -> bytes:
+        return self.prefixes[shard_of(entry)] + entry

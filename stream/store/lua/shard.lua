@@ -1,0 +1,123 @@
+-- What every script starts with: a shard's own keys, its items, and writes that wait.
+--
+-- KEYS[1]    state     hash: the model's fingerprint, and each partition's offset and clock
+-- KEYS[2]    index     sorted set: the entry of each item
+-- KEYS[3]    clusters  hash: each cluster's moments over this shard's members
+-- KEYS[4]    ledger    sorted set: the ids that have been counted, scored by event time
+-- KEYS[5]    held      hash: the updates that wait for a damaged item to be mended
+-- KEYS[6..]  items
+
+local state_key, index_key, clusters_key, ledger_key, held_key = unpack(KEYS, 1, 5)
+local FIRST_ITEM = 6
+local ENTRY_START = state_key:find('state:%d+$') -- all of a shard's keys have one prefix
+local BATCH = 1000 -- values in one command; unpack() fails at 8,000
+local call, pcall_redis, tonumber, unpack = redis.call, redis.pcall, tonumber, unpack
+local exp, min, max = math.exp, math.min, math.max
+
+for place, wanted in ipairs({ 'hash', 'zset', 'hash', 'zset', 'hash' }) do
+  local found = call('TYPE', KEYS[place]).ok
+  if found ~= wanted and found ~= 'none' then
+    return redis.error_reply('DAMAGED ' .. KEYS[place] .. ' is a ' .. found .. ', not a ' .. wanted)
+  end
+end
+
+-- A script that fails keeps its earlier writes. So writes are planned, and made only once
+-- everything has been read, computed and found to be permitted.
+local planned = {}
+
+local function plan(command)
+  planned[#planned + 1] = command
+end
+
+local function plan_in_batches(verb, key, values)
+  for first = 1, #values, BATCH do
+    plan({ verb, key, unpack(values, first, min(first + BATCH - 1, #values)) })
+  end
+end
+
+local function write_planned()
+  local permitted = {}
+  for i = 1, #planned do
+    local verb = planned[i][1]
+    permitted[verb] = permitted[verb] or redis.acl_check_cmd(unpack(planned[i]))
+    if not permitted[verb] then
+      error(redis.error_reply('NOPERM this user may not run ' .. verb))
+    end
+  end
+  for i = 1, #planned do
+    call(unpack(planned[i]))
+  end
+end
+
+-- An item's hash, as numbers; nil if it is damaged. An item without events has no ts.
+local function read_item(key)
+  local text = pcall_redis('HMGET', key,
+    'alpha', 'beta', 'ts', 'since', 'trials', 'successes', 'excess', 'cluster', 'prior')
+  if text.err then return nil end
+
+  local item
+  if text[1] or text[2] or text[3] then
+    local alpha, beta, ts = tonumber(text[1]), tonumber(text[2]), tonumber(text[3])
+    local since, trials, successes = tonumber(text[4]), tonumber(text[5]), tonumber(text[6])
+    local excess = not text[7] and 0 or tonumber(text[7])
+    if not (alpha and beta and ts and since and trials and successes and excess) then return nil end
+    local finite = alpha + beta + ts + since + trials + successes + excess < math.huge
+    if not finite or min(alpha, beta, since, ts - since, trials, successes, excess) < 0 then
+      return nil
+    end
+    item = { alpha = alpha, beta = beta, ts = ts, since = since, trials = trials,
+      successes = successes, excess = excess, cluster = text[8] }
+  else
+    item = { trials = 0, successes = 0, excess = 0, cluster = text[8] }
+  end
+
+  if text[9] then
+    local alpha, beta = string.match(text[9], '^(%S+) (%S+)')
+    alpha, beta = tonumber(alpha), tonumber(beta)
+    if not (alpha and beta and min(alpha, beta) > 0 and alpha + beta < math.huge) then return nil end
+    item.prior_alpha, item.prior_beta = alpha, beta
+  end
+  return item
+end
+
+-- The share of an item's prior that is left at its newest event.
+local function prior_share(model, item)
+  return model.prior_fades and exp(model.rate * (item.since - item.ts)) or 1
+end
+
+-- The decayed successes and failures in an item's alpha and beta.
+local function evidence_of(model, item)
+  local share = prior_share(model, item)
+  return max(item.alpha - (item.prior_alpha or model.prior_alpha) * share, 0),
+    max(item.beta - (item.prior_beta or model.prior_beta) * share, 0)
+end
+
+-- Each cluster's count of members, and sums of their rate, its square and 1 / trials.
+local moments = {}
+
+-- Add an item to its cluster's moments (sign 1), or take it out (sign -1).
+local function tally(model, cluster, trials, successes, sign)
+  if not cluster or trials < model.min_trials then return end
+  local sums = moments[cluster]
+  if not sums then
+    local stored = call('HGET', clusters_key, cluster) or '0 0 0 0'
+    sums = { string.match(stored, '^(%S+) (%S+) (%S+) (%S+)$') }
+    for i = 1, 4 do
+      sums[i] = tonumber(sums[i]) or error(redis.error_reply('DAMAGED moments in ' .. clusters_key))
+    end
+    moments[cluster] = sums
+  end
+  local rate = min(successes / trials, 1)
+  sums[1], sums[2] = sums[1] + sign, sums[2] + sign * rate
+  sums[3], sums[4] = sums[3] + sign * rate * rate, sums[4] + sign / trials
+end
+
+local function plan_moments()
+  for cluster, sums in pairs(moments) do
+    if sums[1] > 0 then
+      plan({ 'HSET', clusters_key, cluster, string.format('%d %.17g %.17g %.17g', unpack(sums)) })
+    else
+      plan({ 'HDEL', clusters_key, cluster })
+    end
+  end
+end

@@ -1,0 +1,167 @@
+-- Apply one window to one shard: its items, ids, moments and offsets, all or none of them.
+--
+-- ARGV[1]  MessagePack of scripts.py's ScriptModel
+-- ARGV[2]  MessagePack of writer.py's Header
+-- ARGV[3]  rows of nine doubles, in the order of writer.py's Update; those with an id come last
+-- ARGV[4]  those rows' ids, 16 bytes each
+--
+-- Reply    nil if the model or an offset is not the expected one; else
+--          { events applied, events that were resends, entries of damaged items,
+--            entries of items with more successes than trials }
+
+local model, header = cmsgpack.unpack(ARGV[1]), cmsgpack.unpack(ARGV[2])
+local rows, ids, rate = ARGV[3], ARGV[4], model.rate
+local ROW_BYTES, ID_BYTES = 72, 16
+
+local state = call('HMGET', state_key, 'model', 'newest')
+if state[1] ~= model.fingerprint then return nil end
+
+-- Any difference refuses the call: a woken consumer is behind, and a restored Redis is too.
+local positions = {}
+for _, move in ipairs(header.moves) do
+  local partition, expected, offset, clock = unpack(move)
+  if (call('HGET', state_key, 'offset:' .. partition) or '') ~= expected then return nil end
+  if offset ~= expected then
+    local n = #positions
+    positions[n + 1], positions[n + 2] = 'offset:' .. partition, offset
+    positions[n + 3], positions[n + 4] = 'clock:' .. partition, clock
+  end
+end
+plan_in_batches('HSET', state_key, positions)
+
+local newest = max(tonumber(state[2]) or 0, header.newest)
+if newest ~= tonumber(state[2]) then plan({ 'HSET', state_key, 'newest', newest }) end
+
+-- Add evidence to an update. The older of the two is decayed, so nothing is ever scaled up.
+local function absorb(update, ts, since, hits, misses, trials, successes)
+  if ts > update.ts then
+    local kept = exp(rate * (update.ts - ts))
+    update.hits, update.misses = update.hits * kept + hits, update.misses * kept + misses
+    update.ts = ts
+  else
+    local kept = exp(rate * (ts - update.ts))
+    update.hits, update.misses = update.hits + hits * kept, update.misses + misses * kept
+  end
+  if since < update.since then update.since = since end
+  update.trials, update.successes = update.trials + trials, update.successes + successes
+end
+
+-- Which of the rows with an id are resends, by their place among those rows.
+local function find_resends()
+  local resent, fresh, seen = {}, {}, {}
+  -- Ids age from the shard's newest event, so that a late event's id still lives a full window.
+  local score, count = string.format('%d', newest), #ids / ID_BYTES
+  for before = 0, count - 1, BATCH do
+    local batch = {}
+    for i = 1, min(BATCH, count - before) do
+      batch[i] = ids:sub((before + i - 1) * ID_BYTES + 1, (before + i) * ID_BYTES)
+    end
+    local scores = call('ZMSCORE', ledger_key, unpack(batch))
+    for i = 1, #batch do
+      local id = batch[i]
+      if scores[i] or seen[id] then
+        resent[before + i] = true
+      else
+        local n = #fresh
+        seen[id], fresh[n + 1], fresh[n + 2] = true, score, id
+      end
+    end
+  end
+  plan_in_batches('ZADD', ledger_key, fresh)
+  return resent
+end
+
+-- One update for each item, by its place in KEYS.
+local function gather_updates()
+  local updates, applied, resends = {}, 0, 0
+  local resent, plain = find_resends(), #rows / ROW_BYTES - #ids / ID_BYTES
+  local unpack_row, origins = struct.unpack, header.origins
+  for row = 1, #rows / ROW_BYTES do
+    local place, origin, events, ts, since, hits, misses, trials, successes =
+      unpack_row('<ddddddddd', rows, (row - 1) * ROW_BYTES + 1)
+    local update = updates[place]
+    if resent[row - plain] then
+      resends, events = resends + events, 0
+    elseif update then
+      absorb(update, ts, since, hits, misses, trials, successes)
+      update.origin = update.origin or origins[origin]
+    else
+      updates[place] = { ts = ts, since = since, hits = hits, misses = misses, trials = trials,
+        successes = successes, origin = origins[origin] }
+    end
+    applied = applied + events
+  end
+  return updates, applied, resends
+end
+
+local function add_field(command, field, value)
+  local n = #command
+  command[n + 1], command[n + 2] = field, value
+end
+
+local function plan_item(key, item, update)
+  local origin = update.origin
+  local inherits = origin and origin.prior and not item.ts and not item.prior_alpha
+  local prior_alpha = inherits and origin.alpha or item.prior_alpha or model.prior_alpha
+  local prior_beta = inherits and origin.beta or item.prior_beta or model.prior_beta
+
+  if item.ts then
+    local hits, misses = evidence_of(model, item)
+    absorb(update, item.ts, item.since, hits, misses - item.excess, item.trials, item.successes)
+  end
+
+  local share, misses = prior_share(model, update), update.misses
+  local command = { 'HSET', key,
+    'alpha', prior_alpha * share + update.hits, 'beta', prior_beta * share + max(misses, 0),
+    'ts', update.ts, 'trials', update.trials, 'successes', update.successes }
+  if update.since ~= item.since then add_field(command, 'since', update.since) end
+  -- Conversions that came before their impressions: beta never shows them, nor forgets them.
+  if misses < 0 or item.excess > 0 then add_field(command, 'excess', max(-misses, 0)) end
+  if inherits then add_field(command, 'prior', origin.prior) end
+
+  local cluster = item.cluster or origin and origin.cluster
+  if cluster then
+    if not item.cluster then add_field(command, 'cluster', cluster) end
+    tally(model, item.cluster, item.trials, item.successes, -1)
+    tally(model, cluster, update.trials, update.successes, 1)
+  end
+  plan(command)
+end
+
+local updates, applied, resends = gather_updates()
+local any_held = call('EXISTS', held_key) == 1
+local newcomers, overconverted = {}, {}
+
+for place = FIRST_ITEM, #KEYS do
+  local key, update = KEYS[place], updates[place - FIRST_ITEM + 1]
+  local held = any_held and call('HGET', held_key, key:sub(ENTRY_START))
+  if held then
+    local later = update
+    update = cmsgpack.unpack(held)
+    if later then
+      absorb(update, later.ts, later.since, later.hits, later.misses, later.trials, later.successes)
+      update.origin = update.origin or later.origin
+    end
+  end
+
+  local item = update and read_item(key)
+  if item then
+    plan_item(key, item, update)
+    if held then plan({ 'HDEL', held_key, key:sub(ENTRY_START) }) end
+    if not item.ts then
+      local n = #newcomers
+      newcomers[n + 1], newcomers[n + 2] = '0', key:sub(ENTRY_START)
+    end
+    if update.successes > update.trials * (1 + 1e-9) then
+      overconverted[#overconverted + 1] = key:sub(ENTRY_START)
+    end
+  elseif update then
+    -- The damaged key is left as it is, and its neighbours go on.
+    plan({ 'HSET', held_key, key:sub(ENTRY_START), cmsgpack.pack(update) })
+  end
+end
+
+plan_in_batches('ZADD', index_key, newcomers)
+plan_moments()
+write_planned()
+return { applied, resends, call('HKEYS', held_key), overconverted }

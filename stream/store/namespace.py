@@ -1,0 +1,132 @@
+"""A namespace, and what its meta hash records: the model, where topics started, and losses."""
+
+from hashlib import sha256
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from stream.errors import SetupError
+from stream.model.parameters import Model
+from stream.store.connection import Connection
+from stream.store.keys import Keys
+
+FORMAT = b"1"
+
+LossCause = Literal["retention", "truncation", "offsets_gone"]
+
+
+class TopicStart(Struct, frozen=True):
+    """Where a topic was first read, which is what a missing offset stands for."""
+
+    cluster: str
+    offsets: list[int]  # by partition; 0 for any beyond these
+
+    def offset(self, partition: int) -> int:
+        return self.offsets[partition] if partition < len(self.offsets) else 0
+
+
+class Loss(Struct, frozen=True):
+    """Offsets from `first` up to `end` that Redis may not reflect, through no fault of ours."""
+
+    cause: LossCause
+    topic: str
+    partition: int
+    first: int
+    end: int
+    at_ms: int
+    shard: int | None = None  # only this shard's share of the events is missing
+
+    @property
+    def events(self) -> int:
+        """An upper bound: offsets have gaps."""
+        return self.end - self.first
+
+
+def fingerprint(model: Model) -> str:
+    return sha256(msgspec.json.encode(model)).hexdigest()[:16]
+
+
+class Namespace:
+    def __init__(self, url: str, name: str, timeout_s: float = 5) -> None:
+        self.name = name
+        self.connection = Connection(url, timeout_s)
+        self.keys = Keys(name, self.connection.clustered)
+
+    def stored_model(self) -> Model | None:
+        fields = "format", "model", "importing"
+        version, model, importing = self.connection.one("HMGET", self.keys.meta, *fields)
+        if importing:
+            raise SetupError(f"namespace {self.name} is half imported; run the import again")
+        if version not in (None, FORMAT):
+            raise SetupError(f"namespace {self.name} has format {version!r}; upgrade betastream")
+        try:
+            return msgspec.json.decode(model, type=Model) if model else None
+        except msgspec.DecodeError as error:
+            raise SetupError(
+                f"the model in {self.keys.meta.decode()} is damaged: {error}"
+            ) from None
+
+    def model(self) -> Model:
+        if model := self.stored_model():
+            return model
+        raise SetupError(
+            f"Redis at {self.connection.address} has no namespace {self.name}; "
+            "`betastream run` creates it"
+        )
+
+    def claim(self, model: Model, *, change: bool = False) -> None:
+        """Store the model if there is none, or on request. Else refuse any but the stored one."""
+        record = {"format": FORMAT, "model": msgspec.json.encode(model)}
+        stored = self.stored_model()
+        if stored is None:
+            self.connection.run([("HSETNX", self.keys.meta, *pair) for pair in record.items()])
+            stored = self.stored_model() or model
+        if stored == model:
+            return
+        if stored.pooling.min_trials != model.pooling.min_trials:
+            remedy = "cluster moments depend on min_trials, so build another namespace"
+        elif change:
+            self.connection.one("HSET", self.keys.meta, "model", record["model"])
+            return
+        else:
+            remedy = "use the stored settings, another namespace, or --change-model"
+        theirs, ours = stored.describe(), model.describe()
+        names = [name for name in theirs | ours if theirs.get(name) != ours.get(name)]
+        differences = ", ".join(
+            f"{n} is {theirs.get(n)} there and {ours.get(n)} here" for n in names
+        )
+        raise SetupError(f"namespace {self.name} holds another model: {differences}; {remedy}")
+
+    def refuse_eviction(self) -> bool:
+        """Raise if Redis may evict our keys. False if it does not say."""
+        policies = {node.get("maxmemory_policy", "") for node in self.connection.memory()}
+        for policy in policies:
+            if policy.startswith("allkeys"):  # the volatile ones take only keys with a TTL
+                raise SetupError(
+                    f"Redis at {self.connection.address} has maxmemory-policy {policy}, which "
+                    "drops posteriors and offsets; set it to noeviction"
+                )
+        return any(policies)
+
+    def starts(self) -> dict[str, TopicStart]:
+        """By the topic's name and id."""
+        found = self._section(b"start:")
+        return {log: msgspec.json.decode(text, type=TopicStart) for log, text in found.items()}
+
+    def propose_start(self, log: str, start: TopicStart) -> None:
+        """The first consumer to meet a topic decides for all."""
+        self.connection.one("HSETNX", self.keys.meta, f"start:{log}", msgspec.json.encode(start))
+
+    def losses(self) -> list[Loss]:
+        losses = [msgspec.json.decode(text, type=Loss) for text in self._section(b"loss:").values()]
+        return sorted(losses, key=lambda loss: loss.at_ms)
+
+    def record_loss(self, loss: Loss) -> None:
+        """Finding the same loss again, after a crash, replaces its record."""
+        field = f"loss:{loss.cause}:{loss.topic}:{loss.partition}:{loss.shard}:{loss.first}"
+        self.connection.one("HSET", self.keys.meta, field, msgspec.json.encode(loss))
+
+    def _section(self, prefix: bytes) -> dict[str, bytes]:
+        fields = self.connection.one("HGETALL", self.keys.meta).items()
+        return {k.removeprefix(prefix).decode(): v for k, v in fields if k.startswith(prefix)}
