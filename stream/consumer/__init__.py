@@ -1,0 +1,1 @@
+"""The consumer: from a subscription to Redis, exactly once."""

@@ -1,0 +1,162 @@
+"""Every metric. Labels come from bounded sets, and nothing is counted once an event."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from typing import get_args
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from stream.events.times import to_ms
+from stream.model.parameters import Model
+from stream.model.posterior import Record, summarise
+from stream.store.clusters import Cluster
+from stream.store.namespace import Loss, LossCause
+from stream.store.shards import Partition, Shard
+
+OUTCOMES = "applied", "resend", "ignored", "tombstone", "dead_letter"
+ADJUSTMENTS = "weight_capped", "reward_clipped", "time_corrected"
+
+_SECONDS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10
+_AGES = 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 15, 60, 300, 3600, 86_400
+_SIZES = 1, 10, 100, 1000, 10_000, 100_000, 1_000_000
+
+
+class _Declarations:
+    def __init__(self, registry: CollectorRegistry, namespace: str) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        ProcessCollector(registry=registry)
+        self._registry = registry
+        # Kubernetes takes the label `namespace` for its own.
+        about = self._gauge("info", "The namespace (as `model`) and version.", "model", "version")
+        about.labels(namespace, version("betastream")).set(1)
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"betastream_{name}", text, labels, registry=self._registry)
+
+    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+        return Gauge(f"betastream_{name}", text, labels, registry=self._registry)
+
+    def _histogram(self, name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        return Histogram(
+            f"betastream_{name}", text, labels, registry=self._registry, buckets=buckets
+        )
+
+
+class ConsumerMetrics(_Declarations):
+    def __init__(self, registry: CollectorRegistry, namespace: str, model: Model) -> None:
+        super().__init__(registry, namespace)
+        counter, histogram = self._counter, self._histogram
+        self.events = counter("events", "Messages, by what became of them.", "outcome")
+        self.dead_letters = counter("dead_letters", "Unusable messages.", "field", "reason")
+        self.adjusted = counter("adjusted_events", "Events used after a change.", "adjustment")
+        self.overconverted = counter(
+            "overconverted_updates", "Updates that left more conversions than impressions."
+        )
+        self.rebalances = counter("rebalances", "Assignments and revocations by the group.")
+        self.retries = counter("retries", "Times that reading started over from Redis's offsets.")
+        self.window_events = histogram("window_events", "Messages in a window.", _SIZES)
+        self.window_seconds = histogram(
+            "window_seconds", "From a window's first message until it is in Redis.", _SECONDS
+        )
+        self.redis_seconds = histogram("redis_seconds", "A window's script calls.", _SECONDS)
+        self.event_age_seconds = histogram(
+            "event_age_seconds", "Age of a window's newest event on reaching Redis.", _AGES
+        )
+        self.last_poll = self._gauge("last_poll_timestamp_seconds", "When the loop last turned.")
+        for outcome in OUTCOMES:
+            self.events.labels(outcome)
+        for adjustment in ADJUSTMENTS:
+            self.adjusted.labels(adjustment)
+        self.snapshot = Snapshot(model)
+        registry.register(self.snapshot)
+
+
+class ApiMetrics(_Declarations):
+    def __init__(self, registry: CollectorRegistry, namespace: str) -> None:
+        super().__init__(registry, namespace)
+        self.requests = self._counter("api_requests", "Requests answered.", "route", "status")
+        self.seconds = self._histogram(
+            "api_request_seconds", "Time to answer.", (0.0001, 0.00025, 0.0005, *_SECONDS), "route"
+        )
+        self.stale = self._counter("api_stale_choices", "Choices made from an overdue snapshot.")
+
+
+class Snapshot(Collector):
+    """What was last read from the servers. Attributes are replaced whole, so scrapes need no lock.
+
+    All but `up` and `lag` come from the shared Redis: take max() over replicas, never sum().
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.up: Mapping[str, bool] = {}
+        self.lag: Mapping[Partition, int] = {}
+        self.shards: Sequence[Shard] = ()
+        self.losses: Sequence[Loss] = ()
+        self.records: Sequence[Record] = ()
+        self.clusters: Sequence[Cluster] = ()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        up = [(server, float(answers)) for server, answers in self.up.items()]
+        yield _family("server_up", "Whether the server answers.", ["server"], up)
+        lag = [(p.topic, str(p.number), behind) for p, behind in self.lag.items()]
+        yield _family("lag_events", "Offsets not yet in Redis.", ["topic", "partition"], lag)
+        yield from self._store()
+        yield from self._posteriors()
+        yield from self._clusters()
+
+    def _store(self) -> Iterator[GaugeMetricFamily]:
+        if not (shards := self.shards):
+            return
+        losses = self.losses
+        lost = [(c, sum(x.events for x in losses if x.cause == c)) for c in get_args(LossCause)]
+        yield _family("lost_events", "At most this many were lost, ever.", ["cause"], lost)
+        newest_s = max(shard.newest_ms for shard in shards) / 1000
+        loss_s = max((loss.at_ms for loss in losses), default=0) / 1000
+        for name, text, value in (
+            ("items", "Posteriors in the namespace.", sum(s.items for s in shards)),
+            ("ledger_ids", "Ids kept to recognise resends.", sum(s.ids for s in shards)),
+            ("damaged_items", "Items whose updates are held.", sum(len(s.damaged) for s in shards)),
+            ("last_event_timestamp_seconds", "The newest event's time, or 0.", newest_s),
+            ("last_loss_timestamp_seconds", "When a loss was last found, or 0.", loss_s),
+        ):
+            yield _family(name, text, [], [(value,)])
+
+    def _posteriors(self) -> Iterator[GaugeMetricFamily]:
+        posteriors = summarise(self._model, self.records, to_ms()) if self.records else []
+        for field, text in (
+            ("alpha", "Alpha, decayed to the present."),
+            ("beta", "Beta, decayed to the present."),
+            ("mean", "The probability that the next reward is a success."),
+            ("lower", "Lower end of the 95% credible interval."),
+            ("upper", "Upper end of the 95% credible interval."),
+        ):
+            rows = [(p.context, p.item, getattr(p, field)) for p in posteriors]
+            yield _family(f"posterior_{field}", text, ["context", "item"], rows)
+
+    def _clusters(self) -> Iterator[GaugeMetricFamily]:
+        clusters = self.clusters
+        members = [(cluster.name, cluster.members) for cluster in clusters]
+        yield _family("cluster_members", "Items with enough trials to pool.", ["cluster"], members)
+        for place, shape in enumerate(("alpha", "beta")):
+            rows = [(c.name, (c.prior or self._model.prior)[place]) for c in clusters]
+            yield _family(f"cluster_prior_{shape}", f"A new item's {shape}.", ["cluster"], rows)
+
+
+def _family(
+    name: str, text: str, labels: list[str], rows: Iterable[Sequence[str | float]]
+) -> GaugeMetricFamily:
+    """Each row is its label values and then its value."""
+    family = GaugeMetricFamily(f"betastream_{name}", text, labels=labels)
+    for *names, value in rows:
+        family.add_metric([str(name) for name in names], float(value))
+    return family
