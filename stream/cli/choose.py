@@ -1,0 +1,34 @@
+from typing import Any
+
+import click
+
+from stream.cli import options, output
+from stream.config import Settings
+from stream.serving.client import Client
+
+
+@click.command()
+@click.argument("items", nargs=-1, type=options.name)
+@options.settings(*options.REDIS)
+@options.context
+@options.cluster
+@click.option("-k", type=int, default=1, help="How many, best first. [default: 1]")
+@click.option(
+    "--min-share", type=float, default=0, help="The least share of traffic for each item."
+)
+@click.option("--user", metavar="KEY", help="Keep the choice stable for this key.")
+@click.option("--probability", is_flag=True, help="Also give the selection probability.")
+@click.option("--seed", type=click.IntRange(0))
+@options.as_json
+def command(
+    settings: Settings, items: tuple[str, ...], seed: int | None, as_json: bool, **arguments: Any
+) -> None:
+    """Without ITEMS, all of the context's items are candidates."""
+    client = Client(settings.redis, settings.namespace, seed=seed, timeout_s=5)
+    choice = client.choose(items or None, **arguments)
+    if as_json:
+        output.print_json([choice])
+        return
+    for place, item in enumerate(choice.items):
+        chance = f"\t{choice.probabilities[place]:.4g}" if choice.probabilities else ""
+        click.echo(output.printable(str(item)) + chance)

@@ -1,0 +1,30 @@
+from typing import Any
+
+import click
+
+from stream.cli import options, output
+from stream.config import Settings
+from stream.serving.client import Client
+
+
+@click.command()
+@click.argument("items", nargs=-1, type=options.name)
+@options.settings(*options.REDIS)
+@options.context
+@options.cluster
+@options.at
+@options.as_json
+def command(settings: Settings, items: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
+    """Without ITEMS, all of the context's items are compared."""
+    client = Client(settings.redis, settings.namespace, timeout_s=5)
+    comparisons = client.compare(items or None, **arguments)
+    if as_json:
+        output.print_json(comparisons)
+        return
+    headings = "item", ">P(best)", ">expected loss", ">mean", ">95% interval", ">trials"
+    rows = (
+        (c.item, f"{c.probability_best:.1%}", f"{c.expected_loss:.5f}", f"{c.mean:.4f}",
+         output.interval(c), output.count(c.trials))
+        for c in sorted(comparisons, key=lambda comparison: -comparison.probability_best)
+    )  # fmt: skip
+    output.console.print(output.table(headings, rows))

@@ -1,0 +1,34 @@
+from datetime import datetime
+
+import click
+
+from stream.cli import options, output
+from stream.config import Settings
+from stream.events.times import to_ms
+from stream.model.posterior import summarise
+from stream.store.items import read_pages
+from stream.store.namespace import Namespace
+from stream.store.transfer import export_parts
+
+
+@click.command()
+@options.settings(*options.REDIS)
+@options.any_context
+@options.at
+@click.option(
+    "--json", is_flag=True, expose_value=False, help="Accepted; the output is always JSON."
+)
+@click.option("--full", is_flag=True, help="The whole namespace, raw, for `import`.")
+def command(settings: Settings, context: str | None, at: datetime | None, full: bool) -> None:
+    namespace = Namespace(settings.redis, settings.namespace)
+    if full:
+        if at or context is not None:
+            raise click.UsageError("--full takes neither --at nor --context")
+        for parts in export_parts(namespace):
+            output.print_json(parts)
+        return
+    model, at_ms, damaged = namespace.model(), to_ms(at), []
+    for page in read_pages(namespace, model, context):
+        output.print_json(summarise(model, page.records, at_ms))
+        damaged += page.damaged
+    output.refuse_damage(damaged)

@@ -1,0 +1,83 @@
+"""Printing. Users' text is never markup, and its control characters never reach a terminal."""
+
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from stream.errors import SetupError
+from stream.model.posterior import Posterior
+
+console = Console(markup=False, emoji=False, highlight=False)
+notes = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+
+_BAR_WIDTH = 24
+_C1_CONTROLS = re.compile(rb"\x7f|\xc2([\x80-\x9f])")  # JSON itself escapes only those below space
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def print_json(values: Sequence[object]) -> None:
+    """One line for each value."""
+    lines = msgspec.json.Encoder().encode_lines(values)
+    sys.stdout.buffer.write(_C1_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], lines))
+    sys.stdout.buffer.flush()
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+    """A heading that starts with ">" has its column set to the right."""
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
+    for heading in headings:
+        right = heading.startswith(">")
+        grid.add_column(heading.lstrip(">"), justify="right" if right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
+    return grid
+
+
+def leaderboard(posteriors: Sequence[Posterior]) -> Table:
+    low = min((posterior.lower for posterior in posteriors), default=0)
+    high = max((posterior.upper for posterior in posteriors), default=1)
+    skip = 0 if any(posterior.context for posterior in posteriors) else 1
+    headings = "context", "item", ">mean", ">95% interval", "", ">trials"
+    rows = (
+        (p.context, p.item, f"{p.mean:.4f}", interval(p), _bar(p, low, high), count(p.trials))
+        for p in posteriors
+    )
+    return table(headings[skip:], (row[skip:] for row in rows))
+
+
+def _bar(posterior: Posterior, low: float, high: float) -> Text:
+    start, middle, end = (
+        round((value - low) / (high - low or 1) * (_BAR_WIDTH - 1))
+        for value in (posterior.lower, posterior.mean, posterior.upper)
+    )
+    line, dot = ("-", "o") if console.options.ascii_only else ("─", "●")
+    cells = (dot if i == middle else line if start <= i <= end else " " for i in range(_BAR_WIDTH))
+    return Text("".join(cells), "cyan", no_wrap=True)
+
+
+def interval(posterior: Posterior) -> str:
+    return f"{posterior.lower:.4f} to {posterior.upper:.4f}"
+
+
+def count(number: float) -> str:
+    return f"{number:,.2f}".removesuffix(".00")
+
+
+def moment(ms: float) -> str:
+    return datetime.fromtimestamp(ms / 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def refuse_damage(keys: Sequence[str]) -> None:
+    """After printing all that could be read, fail with the names of what could not."""
+    if keys:
+        more = f" and {len(keys) - 10:,} more" if len(keys) > 10 else ""
+        raise SetupError(f"damaged, and left out: {', '.join(keys[:10])}{more}")

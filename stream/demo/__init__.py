@@ -1,0 +1,1 @@
+"""Simulated traffic, and the servers to show it on."""

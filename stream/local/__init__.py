@@ -1,0 +1,1 @@
+"""Real Redis and Kafka servers as child processes on loopback, for the demo and for tests."""

@@ -1,0 +1,1 @@
+"""Deciding with posteriors: the Python client and the HTTP API."""
