@@ -1,0 +1,111 @@
+"""The product's own test Pipeline, with an oracle and some ways to look inside."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient
+
+from stream import Client
+from stream.local.process import wait_for
+from stream.testing import Pipeline
+from tests.support import oracle, traffic
+from tests.support.command import Commands
+
+NO_DECAY = "--gamma=1"
+SHORT_SESSION = (
+    "--kafka-option=session.timeout.ms=3000",
+    "--kafka-option=heartbeat.interval.ms=300",
+)
+PROTOCOLS = {"classic": SHORT_SESSION, "kip-848": ("--kafka-option=group.protocol=consumer",)}
+
+
+class Rig(Pipeline, Commands):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.events = []  # what the oracle expects
+        self.admin = AdminClient({"bootstrap.servers": self.kafka, "log_level": 0})
+
+    def environment(self):
+        return super().environment() | {
+            "BETASTREAM_KAFKA": self.kafka,
+            "BETASTREAM_TOPIC": self.topic,
+        }
+
+    def produce(self, messages, topic=None):
+        """Each is a dict of produce()'s arguments."""
+        producer = Producer(
+            {"bootstrap.servers": self.kafka, "enable.idempotence": True, "log_level": 0}
+        )
+        errors = []
+        for message in messages:
+            producer.produce(
+                topic or self.topic, on_delivery=lambda e, _: errors.append(e), **message
+            )
+        assert producer.flush(60) == 0
+        assert not any(errors)
+
+    def feed(self, events, topic=None):
+        """Send events that the oracle should count, in turn to each partition."""
+        count = len(self.brokers.partitions([topic or self.topic]))
+        spread = ({"value": json.dumps(e), "partition": i % count} for i, e in enumerate(events))
+        self.produce(spread, topic)
+        self.events += events
+
+    def more(self, count=2000):
+        self.feed(traffic.mixed(count, seed=len(self.events)))
+
+    @contextmanager
+    def under_load(self):
+        stop = threading.Event()
+
+        def load():
+            while not stop.is_set() and len(self.events) < 300_000:
+                self.more(300)
+                time.sleep(0.05)
+
+        thread = threading.Thread(target=load)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def stored(self, url=None):
+        return oracle.stored(url or self.redis, self.namespace)
+
+    def verify(self, url=None, **model):
+        """Catch up, then compare all of Redis with the oracle."""
+        self.catch_up(120)
+        oracle.assert_equal(self.stored(url), oracle.expected(self.events, **model))
+
+    def shapes(self, item, context=""):
+        self.catch_up()
+        with Client(self.redis, self.namespace) as client:
+            posterior = client.posterior(item, context=context)
+        return posterior.alpha, posterior.beta
+
+    def status(self):
+        return self.json("status")[0]
+
+
+def metric(consumer, name, **labels):
+    """The sum of the matching samples; None if there is none."""
+    samples = [s for s in consumer.metrics() if s.name == f"betastream_{name}"]
+    values = [s.value for s in samples if labels.items() <= s.labels.items()]
+    return sum(values) if values else None
+
+
+def await_metric(consumer, name, value, **labels):
+    wait_for(lambda: metric(consumer, name, **labels) == value, f"{name}{labels} to be {value}", 30)
+
+
+def await_log(consumer, text):
+    wait_for(lambda: text in consumer.log.read_text(), f"the log to say {text!r}")
+
+
+def partitions_of(consumer):
+    return [s.labels["partition"] for s in consumer.metrics() if s.name == "betastream_lag_events"]
