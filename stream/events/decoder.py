@@ -16,6 +16,7 @@ MAX_MESSAGE_BYTES = 1024 * 1024
 Decode = Callable[[Any], Any]
 Format = Callable[[type], Decode]  # given a struct type, the function that decodes bytes to it
 
+_NO_OBJECT = str | float | bool | list[Any] | None
 _FAILURES = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -90,7 +91,7 @@ class _Shape:
             if below:
                 branch = _Shape(below, allowed, path + ".")
                 self._branches.append((attrgetter(attribute), branch))
-                fields.append((attribute, branch.struct | None, None))
+                fields.append((attribute, branch.struct | _NO_OBJECT, None))
             else:
                 if path in allowed:
                     self._leaves[path] = attrgetter(attribute)
@@ -103,9 +104,10 @@ class _Shape:
             raise SetupError(f"[events] has a path that cannot be used: {error}") from None
 
     def columns(self, records: Column) -> Columns:
-        if not all(records):
+        """Anything but an object has no fields: it may belong to an event that is ignored."""
+        if set(map(type, records)) != {self.struct}:
             blank = self.struct()
-            records = [record or blank for record in records]
+            records = [record if type(record) is self.struct else blank for record in records]
         columns = {path: list(map(get, records)) for path, get in self._leaves.items()}
         for get, branch in self._branches:
             columns |= branch.columns(list(map(get, records)))

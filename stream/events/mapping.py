@@ -89,8 +89,9 @@ class Mapping(Struct, frozen=True, forbid_unknown_fields=True):
         for path, wanted in self.filter.items():
             allowed = set(_texts(wanted if isinstance(wanted, list) else [wanted]))
             for place, text in enumerate(_texts(found.get(path, nulls))):
-                if text not in allowed:
-                    verdicts.setdefault(place, "ignored")
+                # A key or a header can rule a message out even if its value is unreadable.
+                if text not in allowed and (place not in verdicts or path.startswith("$")):
+                    verdicts[place] = "ignored"
 
         fields: Columns = {}
         for field, source in self.sources().items():
@@ -134,7 +135,9 @@ def _texts(column: Column) -> list[str | None]:
 
 
 def as_text(value: object) -> str | None:
-    return str(value).lower() if isinstance(value, int | float) else None
+    if isinstance(value, int | float):
+        return str(value).lower()
+    return value if isinstance(value, str) else None
 
 
 def _joined(parts: list[Column]) -> Column:

@@ -13,6 +13,8 @@ from stream.events.mapping import Mapping
 from stream.extras import needs
 
 _NO_SUCH_SCHEMA = 40403
+# A message is read by the schema that its own id names, so no subject is ever looked up.
+_NO_SUBJECT = {"subject.name.strategy": lambda *_: None}
 
 
 def registry_format(mapping: Mapping) -> Format:
@@ -70,21 +72,23 @@ def _registry(mapping: Mapping) -> Any:
 def _avro(registry: Any) -> Any:
     from confluent_kafka.schema_registry.avro import AvroDeserializer
 
-    return AvroDeserializer(registry)
+    return AvroDeserializer(registry, conf=_NO_SUBJECT)
 
 
 def _json(registry: Any) -> Any:
     from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 
     # The fields that matter are checked afterwards, many times faster than a schema can be.
-    return JSONDeserializer(None, schema_registry_client=registry, conf={"validate": False})
+    return JSONDeserializer(
+        None, schema_registry_client=registry, conf={**_NO_SUBJECT, "validate": False}
+    )
 
 
 def _protobuf(registry: Any) -> Decode:
     """Each message's class is built from its registered schema, so users compile nothing."""
     from base64 import b64decode
 
-    from confluent_kafka.schema_registry import PROTOBUF_TYPE, SchemaId  # type: ignore[attr-defined]
+    from confluent_kafka.schema_registry.common.serde import SchemaId
     from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
     from google.protobuf import descriptor_pool
     from google.protobuf.descriptor_pb2 import FileDescriptorProto
@@ -118,7 +122,7 @@ def _protobuf(registry: Any) -> Decode:
         return ProtobufDeserializer(GetMessageClass(pool.FindMessageTypeByName(name.lstrip("."))))
 
     def deserialize(value: bytes) -> Any:
-        framing = SchemaId(PROTOBUF_TYPE)
+        framing = SchemaId("PROTOBUF")
         framing.from_bytes(io.BytesIO(value))
         parse = deserializer(framing.id, framing.guid, tuple(framing.message_indexes or ()))
         # Protobuf does not send a zero, and a reward of zero must not read as missing.

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from stream.local.process import free_port
 
-ITEM_KEY = b":item:item-"
+ITEM_KEY = b":item:"
 
 
 class Proxy:

@@ -34,11 +34,10 @@ class Rig(Pipeline, Commands):
             "BETASTREAM_TOPIC": self.topic,
         }
 
-    def produce(self, messages, topic=None):
+    def produce(self, messages, topic=None, **options):
         """Each is a dict of produce()'s arguments."""
-        producer = Producer(
-            {"bootstrap.servers": self.kafka, "enable.idempotence": True, "log_level": 0}
-        )
+        options |= {"bootstrap.servers": self.kafka, "enable.idempotence": True, "log_level": 0}
+        producer = Producer(options)
         errors = []
         for message in messages:
             producer.produce(

@@ -1,0 +1,110 @@
+import json
+import sys
+from http.client import HTTPConnection
+
+import pytest
+
+from stream.local.process import Process, free_port, wait_for
+from stream.local.servers import RedisServer
+from tests.support.direct import Direct
+
+TOKEN = "t0ken-value"
+
+
+class Api(Process):
+    def __init__(self, store, folder):
+        command = sys.executable, "-m", "stream", "serve", "--port", (port := free_port())
+        environment = store.environment() | {"BETASTREAM_TOKEN": TOKEN}
+        super().__init__(command, folder / "api.log", port, environment)
+
+    def ask(self, path, body=None, token=TOKEN):
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=30)
+        data = body if isinstance(body, bytes | None) else json.dumps(body)
+        connection.request(
+            "GET" if body is None else "POST", path, data, {"Authorization": f"Bearer {token}"}
+        )
+        response = connection.getresponse()
+        text = response.read().decode()
+        return response.status, json.loads(text) if text[0] in "[{" else text
+
+
+@pytest.fixture(scope="module")
+def store(betastream_redis):
+    return Direct(betastream_redis, "[model]\ngamma = 1").counts({"good": (1, 1), "bad": (0, 1)})
+
+
+@pytest.fixture(scope="module")
+def api(store, tmp_path_factory):
+    with Api(store, tmp_path_factory.mktemp("api")) as server:
+        yield server
+
+
+def test_api_gives_what_the_commands_give(api, store):
+    assert api.ask("/v1/posteriors?item=good") == (200, store.json("show", "good"))
+    assert api.ask("/v1/compare", {"items": ["good", "bad"]}) == (
+        200,
+        store.json("compare", "good", "bad"),
+    )
+    assert [row["item"] for row in api.ask("/v1/posteriors")[1]] == ["bad", "good"]
+    assert store.json("compare")[1]["probability_best"] == pytest.approx(5 / 6, abs=1e-4)
+
+    status, choice = api.ask("/v1/choose", {"k": 2, "user": "u", "probability": True})
+    (same,) = store.json("choose", "-k2", "--user=u", "--probability")
+    assert (status, choice["items"], choice["probabilities"]) == (
+        200,
+        same["items"],
+        same["probabilities"],
+    )
+    assert api.ask("/v1/choose", {"items": [7]})[1]["item"] == 7
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "named"),
+    [
+        ("/v1/choose", {"k": 0}, "k"),
+        ("/v1/choose", {"items": [1.5]}, "items"),
+        ("/v1/choose", {"items": [""]}, "item"),
+        ("/v1/choose", {"items": list(range(10_001))}, "items"),
+        ("/v1/choose", {"min_share": 0.9}, "min_share"),
+        ("/v1/choose", {"itmes": ["a"]}, "itmes"),
+        ("/v1/choose", b"{", "truncated"),
+        ("/v1/choose", b'{"items":' + b"[" * 100_000, "nested"),
+        ("/v1/choose", b'{"user": "\xff"}', ""),
+        ("/v1/compare", {"at": "soon"}, "at"),
+        ("/v1/posteriors?interval=wide", None, "interval"),
+    ],
+    ids=range(11),
+)
+def test_bad_request_is_a_400_that_names_the_field(api, path, body, named):
+    status, problem = api.ask(path, body)
+    assert status == 400
+    assert named in problem["detail"]
+
+
+def test_token_size_limit_and_documents(api):
+    assert api.ask("/v1/choose", {}, token="wrong")[0] == 401
+    assert api.ask("/v1/choose", b" " * (2**20 + 1))[0] == 413
+    assert api.ask("/healthz", token="") == (200, "ok\n")
+    paths = api.ask("/openapi.json", token="")[1]["paths"]
+    assert paths.keys() >= {"/v1/choose", "/v1/compare", "/v1/posteriors"}
+    api.ask("/anything")
+    metrics = api.ask("/metrics")[1]
+    assert 'betastream_api_requests_total{route="/v1/choose",status="401"} 1' in metrics
+    assert "anything" not in metrics
+    assert TOKEN not in api.log.read_text()
+
+
+def test_choices_go_on_without_redis_and_sigterm_is_clean(tmp_path):
+    with (
+        RedisServer(tmp_path) as redis,
+        Api(Direct(redis.url).counts({"a": (1, 1)}), tmp_path) as api,
+    ):
+        assert api.ask("/v1/choose", {})[1]["item"] == "a"
+        redis.kill()
+        wait_for(lambda: api.ask("/v1/choose", {})[1]["stale"], "a stale choice")
+        assert [api.ask(path)[0] for path in ("/readyz", "/v1/posteriors", "/healthz")] == [
+            503,
+            503,
+            200,
+        ]
+        assert api.stop() == 0

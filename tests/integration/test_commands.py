@@ -1,0 +1,129 @@
+import json
+import os
+import pty
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from stream.cli import _COMMANDS
+from stream.local.process import Process, wait_for
+from tests.support import traffic
+from tests.support.command import betastream, json_lines
+
+HOSTILE = "[red]\x1b[2J\x9b\n:smile:"
+
+
+def processes_mentioning(text):
+    """By their command line or working folder, since Redis renames itself."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if text in (process / "cmdline").read_text() + os.readlink(process / "cwd"):
+                found.append(process.name)
+        except (OSError, ValueError):
+            continue
+    return found
+
+
+def test_every_command_has_help():
+    listing = betastream("--help").stdout
+    for name in _COMMANDS:
+        assert name in listing
+    assert "--until-caught-up" in betastream("run", "--help").stdout
+
+
+def test_top_ranks_by_the_lower_end_and_export_has_every_field(direct):
+    store = direct().counts({"sure": (300, 1000), "lucky": (1, 1), "poor": (10, 1000)}, context="c")
+    store.counts({"idle": (900, 1000)}, ts=1e9)
+    assert [row["item"] for row in store.json("top")] == ["sure", "lucky", "poor", "idle"]
+    assert [row["item"] for row in store.json("top", "--context=c", "-n1")] == ["sure"]
+    assert re.search(r"sure +0\.3004 +0\.2724 to 0\.3291 +─*●─* +1,000", store.cli("top").stdout)
+    fields = "context item cluster alpha beta mean variance lower upper trials successes"
+    assert json_lines(store.cli("export").stdout)[0].keys() >= set(fields.split())
+
+
+def test_users_text_reaches_the_terminal_as_text(direct):
+    store = direct().counts({HOSTILE: (1, 20)}, cluster=HOSTILE)
+    for command in ["top"], ["show", HOSTILE], ["compare"], ["choose"], ["clusters"]:
+        assert r"[red]\x1b[2J\x9b\n:smile:" in store.cli(*command).stdout
+    exported = store.cli("export").stdout
+    assert exported.strip().isprintable()
+    assert json.loads(exported)["item"] == HOSTILE
+
+
+def test_top_watch_stays_live_on_a_terminal(direct):
+    store, screen = direct().counts({"first": (1, 2)}), bytearray()
+    pid, terminal = pty.fork()
+    if not pid:
+        command = sys.executable, "-m", "stream", "top", "--watch"
+        os.execve(command[0], command, store.environment() | {"TERM": "xterm"})
+    try:
+        for item in b"first", b"second":
+            wait_for(lambda: screen.extend(os.read(terminal, 65536)) or item in screen, "a row")  # noqa: B023
+            store.counts({"second": (1, 2)})
+    finally:
+        os.kill(pid, signal.SIGINT)
+        assert os.waitpid(pid, 0)[1] == 0
+
+
+def test_check_explains_a_file_and_a_topic_and_writes_nothing(rig):
+    text = '{"item": "a", "reward": 1, "ts": 1700000000}\n\n{"item": "b"}\n'
+    lines = betastream("check", "-", stdin=text, status=1).stdout.splitlines()
+    assert lines == ["line 1: item a, 1 of 1, 2023-11-14T22:13:20Z", "line 3: reward is missing"]
+
+    rig.produce({"value": line, "partition": 0} for line in ["older", *text.split("\n\n")])
+    reports = json_lines(rig.cli("check", "--last=2", "--json", status=1).stdout)
+    assert [(r["offset"], r["outcome"]) for r in reports] == [(1, "usable"), (2, "rejected")]
+    assert "has no namespace" in rig.refusal("status")
+
+
+@pytest.mark.apache_kafka
+def test_send_says_exactly_what_went(rig):
+    good = '{"item": "a", "reward": 1}\n'
+    line = rig.refusal("send", stdin=good * 2 + json.dumps({"item": "x" * 2**21}) + "\n" + good)
+    assert (
+        "2 events were sent: those up to line 3, except that Kafka did not confirm line 3" in line
+    )
+    assert "nothing was sent" in rig.refusal("send", stdin="item,reward\na,1\nb,7\n")
+    assert sum(rig.brokers.ends(rig.brokers.partitions(rig.topics)).values()) == 2
+
+
+def test_simulate_is_seeded_and_plots():
+    arguments = "simulate", "--steps=2000", "--half-life=off", "--half-life=1d", "--runs=3"
+    first, again = (betastream(*arguments, "--json").stdout for _ in range(2))
+    assert first == again != betastream(*arguments, "--json", "--seed=1").stdout
+    assert [row["half_life"] for row in json_lines(first)] == ["off", "1d"]
+    assert "2,000 steps" in betastream(*arguments).stdout
+
+
+def test_demo_counts_all_it_sends_and_leaves_no_process(tmp_path):
+    shown = betastream("demo", "--seconds=3", environment={"TMPDIR": str(tmp_path)}).stdout
+    assert re.search(r"Sent ([\d,]+) events \(\1 applied\); Redis holds 5 posteriors", shown)
+    assert "truly best: ember" in shown
+    assert (processes_mentioning(str(tmp_path)), list(tmp_path.iterdir())) == ([], [])
+
+
+def test_demo_takes_more_events_than_its_broker_holds_and_stays_up_on_request(tmp_path, cleanup):
+    events = [event | {"padding": "x" * 1000} for event in traffic.rewards(30_000)]
+    (file := tmp_path / "events.jsonl").write_text("\n".join(map(json.dumps, events)) + "\nbroken")
+    command = sys.executable, "-m", "stream", "demo", "--events", file, "--keep"
+    demo = Process(command, tmp_path / "log", environment=os.environ | {"TMPDIR": str(tmp_path)})
+    cleanup.enter_context(demo)
+    cleanup.callback(demo.stop)
+    wait_for(lambda: "/metrics" in demo.log.read_text() or demo.check(), "the addresses")
+    assert "(30,000 applied, 1 dead_letter)" in demo.log.read_text()
+
+    addresses = dict(re.findall(r"(BETASTREAM_\w+)=(\S+)", demo.log.read_text()))
+    betastream("send", stdin='{"item": "mine", "reward": 1}', environment=addresses)
+
+    def trials():
+        return sum(
+            row["trials"] for row in json_lines(betastream("export", environment=addresses).stdout)
+        )
+
+    wait_for(lambda: trials() == 30_001, "the event")
+    assert demo.stop() == 0
+    assert processes_mentioning(str(tmp_path)) == []

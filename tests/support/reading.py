@@ -1,0 +1,28 @@
+"""Messages through a Reader, as plain tuples."""
+
+import json
+import tomllib
+
+import numpy as np
+
+from stream import config
+from stream.events.reader import Batch, Reader
+
+NOW_MS = 1_800_000_000_000
+
+
+def reader_for(settings=""):
+    loaded = config.load(None, {}, tomllib.loads(settings))
+    return Reader(loaded.events.mapping(None), loaded.resolved_model())
+
+
+def read(messages, settings="", *, reader=None, keys=None, headers=None, record_ms=NOW_MS):
+    """For each message: its verdict as text, or its rows of (name, successes, trials, ts_ms)."""
+    values = [m if isinstance(m, bytes | None) else json.dumps(m).encode() for m in messages]
+    batch = Batch(values, np.full(len(values), float(record_ms)), lambda: keys, lambda: headers)
+    found, verdicts = (reader or reader_for(settings)).read(batch, NOW_MS)
+    results = [str(verdicts[place]) if place in verdicts else [] for place in range(len(values))]
+    columns = found.names, found.successes.tolist(), found.trials.tolist(), found.ts_ms.tolist()
+    for place, *row in zip(found.places, *columns, strict=True):
+        results[place].append(tuple(row))
+    return results

@@ -1,0 +1,146 @@
+import random
+import time
+
+import msgspec
+import pytest
+
+from tests.support.reading import NOW_MS, read, reader_for
+
+GOOD = {"item": "a", "reward": 1}
+WHEN_MS = 1_700_000_000_123
+
+BAD = [
+    ({"reward": 1}, "item is missing"),
+    ({"item": "a"}, "reward is missing"),
+    ({"item": "a", "reward": None}, "reward is missing"),
+    ({"item": "a", "rewad": 1}, "reward is missing"),
+    (GOOD | {"reward": "1"}, "reward must be a number or a boolean"),
+    (GOOD | {"reward": 7}, "reward must be from 0 to 1"),
+    (GOOD | {"reward": -1}, "reward must be from 0 to 1"),
+    (GOOD | {"reward": 1e308}, "reward must be"),
+    (GOOD | {"reward": 10**400}, "reward"),
+    (GOOD | {"reward": float("nan")}, '"reward": NaN'),
+    (b'{"item": "a", "reward": 1e999}', "reward"),
+    (GOOD | {"item": ""}, "item must have 1 to 512 bytes"),
+    (GOOD | {"item": "é" * 257}, "item must have 1 to 512 bytes, not 514"),
+    (GOOD | {"item": True}, "item must be a string or an integer"),
+    (GOOD | {"item": 1.0}, "item must be a string or an integer"),
+    (GOOD | {"item": ["a", "b"]}, "item may be a list only in an impression"),
+    ({"kind": "impression", "item": []}, "item must list 1 to 1,000"),
+    ({"kind": "impression", "item": ["a", None]}, "item must be a string"),
+    (GOOD | {"context": {}}, "context must be a string"),
+    (GOOD | {"cluster": 1.5}, "cluster must be a string"),
+    (GOOD | {"event_id": []}, "event_id must be a string"),
+    (GOOD | {"kind": "click"}, "kind must be reward, impression or conversion, not 'click'"),
+    (GOOD | {"weight": -1}, "weight must be from 0 to 1,000,000"),
+    (GOOD | {"weight": 1e299}, "weight must be from 0 to 1,000,000"),
+    ({"item": "a", "successes": 1}, "trials is missing"),
+    ({"item": "a", "trials": 1}, "successes is missing"),
+    ({"item": "a", "successes": 3, "trials": 2}, "successes must be from 0 to the trials"),
+    ({"item": "a", "successes": 0, "trials": 1e13}, "trials must be from 0 to"),
+    (GOOD | {"successes": 1, "trials": 2}, "trials cannot go with a reward"),
+    (GOOD | {"ts": 12_345}, "ts is too small"),
+    (GOOD | {"ts": "yesterday"}, "ts must be RFC 3339"),
+    ({"case": {"a": "b"}}, "case needs a [network]"),
+    (b"", "message cannot be decoded"),
+    (b"[]", "message cannot be decoded"),
+    (b'{"item": "\xff", "reward": 1}', "message cannot be decoded"),
+    (b'{"item": "\\ud800", "reward": 1}', "message cannot be decoded"),
+    (b'{"item":"a","reward":1}{"item":"a","reward":1}', "message cannot be decoded"),
+    (b'{"item":"a",', "message cannot be decoded"),
+    (b'"reward":1}', "message cannot be decoded"),
+    (b'{"item":"a","reward":1,"x":' + b"[" * 200_000 + b"]" * 200_000 + b"}", "nested too deeply"),
+    (GOOD | {"padding": "x" * 2**20}, "the limit is 1,048,576"),
+    (None, "tombstone"),
+]
+
+
+@pytest.mark.parametrize(("message", "reason"), BAD, ids=[reason for _, reason in BAD])
+def test_bad_message_is_named_and_spares_its_neighbours(message, reason):
+    before, verdict, after = read([GOOD, message, GOOD])
+    assert reason in verdict
+    assert before == after == [("a", 1, 1, NOW_MS)]
+
+
+USABLE = [
+    ({"item": 42, "reward": True, "other": [1]}, [("42", 1, 1, NOW_MS)]),
+    ({"item": "é" * 256, "reward": 0, "context": ""}, [("é" * 256, 0, 1, NOW_MS)]),
+    ({"item": "a", "reward": 0.25, "weight": 2, "context": 7}, [(("7", "a"), 0.5, 2, NOW_MS)]),
+    ({"item": "a", "successes": 9, "trials": 120}, [("a", 9, 120, NOW_MS)]),
+    ({"kind": "impression", "item": ["a", 1, "1"]}, [("a", 0, 1, NOW_MS), ("1", 0, 1, NOW_MS)]),
+    ({"kind": "conversion", "item": "a"}, [("a", 1, 0, NOW_MS)]),
+    ({"kind": "conversion", "item": "a", "reward": 0.5}, [("a", 0.5, 0, NOW_MS)]),
+    (b'{"item":"a","reward":1,"x":' + b"[" * 500 + b"]" * 500 + b"}", [("a", 1, 1, NOW_MS)]),
+]
+
+
+@pytest.mark.parametrize(("message", "rows"), USABLE, ids=range(len(USABLE)))
+def test_usable_message(message, rows):
+    assert read([message]) == [rows]
+
+
+def test_any_batch_reads_as_its_messages_do_one_by_one():
+    rng, reader = random.Random(0), reader_for()
+    pool = [message for message, _ in BAD + USABLE * 5]
+    alone = [read([message])[0] for message in pool]
+    for _ in range(200):
+        picks = rng.choices(range(len(pool)), k=rng.randrange(1, 8))
+        assert read([pool[i] for i in picks], reader=reader) == [alone[i] for i in picks]
+
+
+@pytest.mark.parametrize(
+    "ts",
+    [
+        WHEN_MS / 1000, WHEN_MS, WHEN_MS * 1000, WHEN_MS * 10**6, "2023-11-14T22:13:20.123Z",
+        "2023-11-14 22:13:20.123", "2023-11-14T23:13:20.123+01:00",
+    ],
+)  # fmt: skip
+def test_time_spellings_agree_in_any_local_zone(ts, monkeypatch, request):
+    request.addfinalizer(time.tzset)
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EST5")
+        time.tzset()
+        assert read([GOOD | {"ts": ts}]) == [[("a", 1, 1, WHEN_MS)]]
+
+
+@pytest.mark.parametrize(
+    ("ts", "record_ms", "used"),
+    [
+        (None, WHEN_MS, WHEN_MS),
+        (0, WHEN_MS, WHEN_MS),
+        ("0001-01-01T00:00:00", WHEN_MS, WHEN_MS),
+        (None, -1, NOW_MS),
+        (WHEN_MS + 60_000, WHEN_MS, WHEN_MS + 60_000),
+        (WHEN_MS + 60_001, WHEN_MS, WHEN_MS),
+        ("9999-12-31T00:00:00Z", WHEN_MS, WHEN_MS),
+        (None, NOW_MS + 10**9, NOW_MS),
+    ],
+)
+def test_missing_or_future_time_gives_way_to_the_record_or_the_clock(ts, record_ms, used):
+    assert read([GOOD | {"ts": ts}], record_ms=record_ms) == [[("a", 1, 1, used)]]
+
+
+def amounts(messages, settings):
+    return [rows if isinstance(rows, str) else rows[0][1:3] for rows in read(messages, settings)]
+
+
+def test_reward_range_rescales_and_clips_only_on_request():
+    rated = [GOOD | {"reward": reward} for reward in (2, True, 9)] + [
+        {"item": "a", "kind": "conversion"}
+    ]
+    strict = "[model]\nreward_range = [1, 5]\n"
+    assert amounts(rated, strict) == [(0.25, 1), (1, 1), "reward must be from 1 to 5", (1, 0)]
+    assert amounts(rated, strict + "clip = true")[2] == (1, 1)
+
+
+def test_max_update_caps_weights_but_not_counts():
+    messages = [GOOD, GOOD | {"weight": 0.1}, {"item": "a", "successes": 5, "trials": 10}]
+    assert amounts(messages, "[model]\nmax_update = 0.5") == [(0.5, 0.5), (0.1, 0.1), (5, 10)]
+
+
+def test_message_pack_reads_like_json_and_refuses_nan():
+    packed = [msgspec.msgpack.encode(GOOD | {"reward": reward}) for reward in (1, float("nan"))]
+    good, nan, junk = read([*packed, b"\xc1"], "[events]\nformat = 'msgpack'")
+    assert good == [("a", 1, 1, NOW_MS)]
+    assert "reward must be" in nan
+    assert "cannot be decoded" in junk
