@@ -5,7 +5,7 @@ PYTEST ?= --numprocesses 4
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint services soak bench constraints
+.PHONY: demo test lint services soak bench image-check constraints
 
 demo: .venv/.product
 	$(BIN)/betastream demo
@@ -28,6 +28,9 @@ soak: .venv/.dev
 
 bench: .venv/.dev .venv-peers/.ready
 	$(BIN)/python -m tests.benchmarks $(BENCH)
+
+image-check: .venv/.dev
+	$(BIN)/python -m tests.deploy.image
 
 constraints: .venv/.dev
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --upgrade \

@@ -69,6 +69,7 @@ class Loop:
                 try:
                     self._turn()
                     if until and self._has_reached(until):
+                        log.info("caught up")
                         break
                 except RetryError as error:
                     self._start_over(error)

@@ -64,8 +64,8 @@ def test_user_keeps_a_choice_while_users_together_get_thompson_shares(direct):
 
 
 def test_unseen_candidates_take_their_own_clusters_priors(direct):
-    store = direct(NO_DECAY).counts({i: (1, 100) for i in range(10)}, cluster="poor")
-    store.counts({i: (90, 100) for i in range(10, 20)}, cluster="rich")
+    store = direct(NO_DECAY).counts(dict.fromkeys(range(10), (1, 100)), cluster="poor")
+    store.counts(dict.fromkeys(range(10, 20), (90, 100)), cluster="rich")
     client, clusters = store.client(), {"x": "poor", "y": "rich"}
     means = [p.mean for p in client.posteriors(["x", "y", "z"], cluster=clusters)]
     assert means == pytest.approx([0.01, 0.9, 0.5])
@@ -73,7 +73,7 @@ def test_unseen_candidates_take_their_own_clusters_priors(direct):
 
 
 def test_context_is_read_without_scanning_the_keyspace(direct, own_redis):
-    store = direct(url=own_redis.url).counts({i: (1, 2) for i in range(6000)}, context="big")
+    store = direct(url=own_redis.url).counts(dict.fromkeys(range(6000), (1, 2)), context="big")
     store.counts({"other": (1, 2)}, context="bi")
     assert len(store.client(timeout_s=30).posteriors(context="big")) == 6000
     assert not {"cmdstat_scan", "cmdstat_keys"} & connect(own_redis.url).info("commandstats").keys()
@@ -100,7 +100,7 @@ def test_snapshot_follows_redis_and_goes_on_visibly_stale_without_it(direct, own
 
 
 def test_threads_and_forks_do_not_share_draws(direct):
-    store = direct(NO_DECAY).counts({i: (1, 2) for i in range(50)})
+    store = direct(NO_DECAY).counts(dict.fromkeys(range(50), (1, 2)))
     client = store.client(seed=0, max_age_s=0.05)
 
     def draws(_=None):

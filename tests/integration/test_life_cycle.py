@@ -88,8 +88,8 @@ def test_retired_item_is_not_served_again_after_its_late_conversion(direct):
 
 def test_prune_takes_only_idle_items_and_keeps_moments_right(direct):
     long_ago = time.time() - 100 * 86_400
-    store = direct().counts({i: (1, 10) for i in range(30)}, cluster="c", ts=long_ago)
-    store.counts({i: (1, 10) for i in range(10)})
+    store = direct().counts(dict.fromkeys(range(30), (1, 10)), cluster="c", ts=long_ago)
+    store.counts(dict.fromkeys(range(10), (1, 10)))
     store.cli("retire", "29")
     assert "Deleted 19 items" in store.cli("prune", "--idle=90d").stderr
     assert {item for _, item in store.stored()} == {*map(str, range(10)), "29"}

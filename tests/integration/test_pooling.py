@@ -19,7 +19,7 @@ def newcomer(store, cluster="c"):
 
 
 def test_fifty_items_at_five_percent_give_a_new_item_five_percent(direct):
-    store = direct(NO_DECAY).counts({i: (5, 100) for i in range(50)}, cluster="c")
+    store = direct(NO_DECAY).counts(dict.fromkeys(range(50), (5, 100)), cluster="c")
     posterior = newcomer(store)
     assert (posterior.alpha, posterior.beta) == pytest.approx((10, 190))
     assert "fitted to 50 members of its cluster" in store.cli("show", "new").stdout
@@ -28,10 +28,10 @@ def test_fifty_items_at_five_percent_give_a_new_item_five_percent(direct):
 @pytest.mark.parametrize(
     "members",
     [
-        {i: (0, 100) for i in range(50)},
-        {i: (100, 100) for i in range(50)},
-        {i: (5, 100) for i in range(9)},
-        {i: (1, 9) for i in range(50)},
+        dict.fromkeys(range(50), (0, 100)),
+        dict.fromkeys(range(50), (100, 100)),
+        dict.fromkeys(range(9), (5, 100)),
+        dict.fromkeys(range(50), (1, 9)),
     ],
     ids=["all zero", "all one", "nine members", "too few trials"],
 )
@@ -53,10 +53,10 @@ def test_backfill_pools_within_its_own_window_and_across_contexts(direct):
 
 def test_inherited_prior_decays_and_stays_whatever_the_cluster_does(direct):
     store = direct("[model]\nhalf_life = '1d'").counts(
-        {i: (5, 100) for i in range(10)}, cluster="c"
+        dict.fromkeys(range(10), (5, 100)), cluster="c"
     )
     store.write([{"item": "new", "cluster": "c", "reward": 1, "ts": START_MS}])
-    store.counts({i: (900, 900) for i in range(10)})
+    store.counts(dict.fromkeys(range(10), (900, 900)))
     store.write([{"item": "new", "cluster": "other", "reward": 0, "ts": START_MS - 86_400_000}])
     fields = store.stored()["", "new"]
     assert (float(fields["alpha"]), float(fields["beta"])) == pytest.approx((5 + 1, 95 + 0.5))

@@ -1,0 +1,115 @@
+"""Each way of draining a topic into Redis, run as a process of its own and timed from outside."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import redis
+
+from stream.local.programs import jars, java
+from stream.local.servers import KAFKA_VERSION
+
+PEERS = Path(__file__).with_name("peers")
+PEERS_PYTHON = Path(__file__).parents[2] / ".venv-peers" / "bin" / "python"
+
+
+class Run(NamedTuple):
+    events_per_s: float  # from the assignment of partitions until all is in Redis
+    cpu_us: float  # for each event, the contender's and Redis's together
+    memory_mb: float  # the contender's peak
+    start_s: float
+    redis_bytes: int
+    namespace: str
+
+
+class Servers(NamedTuple):
+    brokers: object
+    redis: object  # a RedisServer
+    folder: Path
+
+
+def betastream(servers, load, settings="", url=None):
+    name = f"b{uuid.uuid4().hex[:9]}"  # as long as the default namespace
+    (file := servers.folder / "settings.toml").write_text(settings)
+    where = (
+        f"--kafka={servers.brokers.hosts}",
+        f"--topic={load.topic}",
+        f"--redis={url or servers.redis.url}",
+    )
+    options = f"--namespace={name}", f"--config={file}", "--port=0", "--until-caught-up"
+    return [sys.executable, "-m", "stream", "run", *where, *options], name
+
+
+def peer(*program):
+    def command(servers, load):
+        arguments = servers.brokers.hosts, load.topic, load.events, servers.redis.port
+        return [*(part() if callable(part) else part for part in program), *arguments], "peer"
+
+    return command
+
+
+@cache
+def _class_path():
+    libraries = jars(
+        f"org.apache.kafka:kafka-streams:{KAFKA_VERSION}",
+        "redis.clients:jedis:7.5.3",
+        "org.slf4j:slf4j-nop:1.7.36",
+    )
+    return f"{libraries}/*"
+
+
+CONTENDERS = {
+    "betastream": betastream,
+    "bare consume()": peer(sys.executable, PEERS / "plain.py", "bare"),
+    "per-event Lua": peer(sys.executable, PEERS / "plain.py", "lua"),
+    "Quix Streams": peer(PEERS_PYTHON, "-Wignore", PEERS / "quix.py"),
+    "Kafka Streams": peer(
+        java,
+        "-XX:+UseParallelGC",
+        "-Xms2g",
+        "-Xmx2g",
+        "-cp",
+        _class_path,
+        PEERS / "Posteriors.java",
+    ),
+}
+
+
+def race(servers, load, contender, check=True, **options):
+    """Empties Redis, drains the load, and compares the result with the oracle."""
+    client = redis.Redis.from_url(servers.redis.url, protocol=2, socket_timeout=60)
+    client.flushall()
+    command, namespace = CONTENDERS[contender](servers, load, **options)
+    marks, said, empty, launched = {}, [], client.info("memory")["used_memory"], time.perf_counter()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+            env=os.environ | {"TMPDIR": scratch, "JDK_JAVA_OPTIONS": f"-Djava.io.tmpdir={scratch}"},
+        ) as child,
+    ):  # fmt: skip
+        processes = psutil.Process(child.pid), psutil.Process(servers.redis.pid)
+        for line in child.stdout:
+            said.append(line)
+            for mark in "reading", "caught up":
+                if mark in line and mark not in marks:
+                    marks[mark] = (
+                        time.perf_counter(),
+                        sum(sum(p.cpu_times()[:2]) for p in processes),
+                    )
+        _, status, usage = os.wait4(child.pid, 0)
+    assert (status, len(marks)) == (0, 2), "".join(said)
+
+    (began, cpu_before), (ended, cpu_after) = marks["reading"], marks["caught up"]
+    used = client.info("memory")["used_memory"] - empty
+    if check and contender != "bare consume()":
+        load.check(servers.redis.url, namespace)
+    speed, cpu_us = load.events / (ended - began), (cpu_after - cpu_before) / load.events * 1e6
+    return Run(speed, cpu_us, usage.ru_maxrss / 1000, began - launched, used, namespace)

@@ -1,0 +1,128 @@
+"""Choosing, the HTTP API, and the commands."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+import timeit
+from functools import partial
+
+from stream.local.process import Process, free_port
+from stream.local.programs import program
+from tests.benchmarks import report
+from tests.benchmarks.contenders import PEERS, PEERS_PYTHON, race
+from tests.benchmarks.loads import as_json, fill
+from tests.support.direct import Direct
+
+SIZES = 10, 100, 1000
+
+
+def _contests(servers):
+    store = Direct(servers.redis.url)
+    for size in SIZES:
+        store.counts({f"item-{n}": (5 + n % 3, 100) for n in range(size)}, context=size)
+    return store
+
+
+def _microseconds(call):
+    """Over more than a second, so that refreshing the snapshot is paid for."""
+    timer = timeit.Timer(call)
+    calls = timer.autorange()[0]
+    return sum(timer.repeat(6, calls)) / (6 * calls) * 1e6
+
+
+def choosing(servers, _):
+    store, times = _contests(servers), {}
+    calls = {
+        "betastream": lambda client, items: partial(client.choose, items, context=len(items)),
+        "betastream, a whole context": lambda client, items: partial(
+            client.choose, context=len(items)
+        ),
+        "betastream, with a user key": lambda client, items: partial(
+            client.choose, context=len(items), user="u"
+        ),
+        "betastream, with the probability": lambda client, items: partial(
+            client.choose, context=len(items), probability=True
+        ),
+        "betastream `posteriors`": lambda client, items: partial(
+            client.posteriors, context=len(items)
+        ),
+        "betastream `compare`": lambda client, items: partial(client.compare, context=len(items)),
+    }
+    for label, call in calls.items():
+        for size in SIZES:
+            with store.client() as client:
+                items = [f"item-{n}" for n in range(size)]
+                times.setdefault(label, []).append(_microseconds(call(client, items)))
+    command = PEERS_PYTHON, "-Wignore", PEERS / "bandits.py", *map(str, SIZES)
+    theirs = json.loads(subprocess.check_output(command))
+    ratios = [
+        min(peers) / ours
+        for ours, *peers in zip(times["betastream"], *theirs.values(), strict=True)
+    ]
+    rows = [[label, *(f"{us:,.1f}" for us in row)] for label, row in (theirs | times).items()]
+    rows.append(["Fastest peer / betastream", *(f"{ratio:.1f}x" for ratio in ratios)])
+    report.table("Microseconds for a choice", ["Items", *(f"{size:,}" for size in SIZES)], rows)
+
+
+def http(servers, _):
+    store, port, rows = _contests(servers), free_port(), []
+    command = sys.executable, "-m", "stream", "serve", "--port", port
+    candidates = {"context": 100, "items": [f"item-{n}" for n in range(100)]}
+    with Process(command, servers.folder / "api.log", port, store.environment()):
+        for label, path, body in (
+            ("Empty route", "/healthz", None),
+            ("Choose among a context's 10", "/v1/choose", {"context": 10}),
+            ("Choose among 100 given", "/v1/choose", candidates),
+            ("Choose among 10, with a user key", "/v1/choose", {"context": 10, "user": "u"}),
+            ("One posterior", "/v1/posteriors?context=10&item=item-1", None),
+            ("Compare 10", "/v1/compare", {"context": 10}),
+        ):
+            script = servers.folder / "request.lua"
+            script.write_text(
+                f"wrk.method = 'POST'; wrk.body = '{json.dumps(body)}'" if body else ""
+            )
+            load = program("wrk", "wrk"), "-t1", "-c16", "-d5s", "--latency", "-s", script
+            shown = subprocess.check_output([*load, f"http://127.0.0.1:{port}{path}"], text=True)
+            assert "Non-2xx" not in shown, shown
+            rate, p99 = (
+                re.search(r"Requests/sec:\s+(\S+)", shown)[1],
+                re.search(r"99%\s+(\S+)", shown)[1],
+            )
+            rows.append([label, f"{float(rate):,.0f}", p99])
+    report.table("HTTP, one process, 16 connections", ["", "Requests/s", "p99"], rows)
+
+
+def commands(servers, given):
+    columns, when = {}, "2023-11-14 22:13:20"
+    for items in 1000, given.events // 5:
+        load = fill(servers.brokers, items * 5, items, seed=2)
+        namespace = race(servers, load, "betastream", check=False).namespace
+        lines, table, full = (servers.folder / name for name in ("e.jsonl", "e.csv", "full.jsonl"))
+        lines.write_bytes(b"\n".join(as_json(n, n, n % 2, 1_700_000_000 + n) for n in range(items)))
+        table.write_text(
+            "item,reward,ts\n" + "".join(f"sku-{n},0.{n % 10},{when}\n" for n in range(items))
+        )
+        environment = os.environ | {
+            "BETASTREAM_REDIS": servers.redis.url, "BETASTREAM_NAMESPACE": namespace,
+            "BETASTREAM_KAFKA": servers.brokers.hosts, "BETASTREAM_TOPIC": load.topic,
+        }  # fmt: skip
+        for label, arguments in {
+            "--help": [], "show": ["sku-1"], "choose": ["sku-1", "sku-2"], "compare": ["sku-1", "sku-2"],
+            "status": [], "top": [], "export": [], "export --full": [],
+            "import": [full, "--namespace=copy"], "prune": ["--idle=1d"],
+            "check (JSON Lines)": [lines], "send (JSON Lines)": [lines], "send (CSV)": [table],
+        }.items():  # fmt: skip
+            words = [sys.executable, "-m", "stream", *label.partition(" (")[0].split(), *arguments]
+            with open(full if "--full" in label else os.devnull, "wb") as output:
+                started = time.perf_counter()
+                subprocess.run(
+                    words, env=environment, stdout=output, stderr=subprocess.DEVNULL, check=True
+                )
+            columns.setdefault(f"`{label}`", []).append(f"{time.perf_counter() - started:.2f}")
+    headings = "Items or lines", "1,000", f"{given.events // 5:,}"
+    report.table(
+        "Seconds for a command, start-up included", headings, [[k, *v] for k, v in columns.items()]
+    )
