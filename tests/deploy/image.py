@@ -29,7 +29,8 @@ from tests.support.rig import Rig
 ROOT = Path(__file__).parents[2]
 SUITE = "bookworm"
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
-CHROOT = "--isolation=chroot", "--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"
+CHROOT = "--isolation=chroot"
+LIMITS = "--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"
 CLONE_NEWNET = 0x40000000
 
 
@@ -44,7 +45,8 @@ def debian_root():
     folder = user_cache_path("betastream", ensure_exists=True) / f"debian-{SUITE}"
     if not (complete := folder / ".complete").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        mirrors = output("apt-get", "indextargets", "--format=$(REPO_URI)", f"Release: {SUITE}")
+        archive = "Origin: Debian", f"Release: {SUITE}"
+        mirrors = output("apt-get", "indextargets", "--format=$(REPO_URI)", *archive)
         packages = "--include=python3,python3-venv,ca-certificates"
         output("debootstrap", "--variant=minbase", packages, SUITE, folder, *mirrors.split()[:1])
         output("chroot", folder, "apt-get", "clean")
@@ -66,18 +68,20 @@ class Image:
         self._do("config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", base)
         self._do("commit", "--rm", base, "stand-in")
         # The OCI format has no place for a health check.
-        how = "--format=docker", "--pull-never", "--build-arg=BASE=localhost/stand-in", *CHROOT
-        trust = f"--volume={ssl.get_default_verify_paths().cafile or CERTIFICATES}:{CERTIFICATES}:ro"
-        self._do("build", *how, trust, "--tag=betastream", ROOT)
+        how = "--format=docker", "--pull-never", "--build-arg=BASE=localhost/stand-in", CHROOT
+        trust = (
+            f"--volume={ssl.get_default_verify_paths().cafile or CERTIFICATES}:{CERTIFICATES}:ro"
+        )
+        self._do("build", *how, *LIMITS, trust, "--tag=betastream", ROOT)
         self.config = json.loads(self._do("inspect", "betastream"))["Docker"]["config"]
-        self._container = self._do("from", "--pull-never", "betastream")
+        self._container = self._do("from", "--pull-never", *LIMITS, "betastream")
 
     def _do(self, *arguments):
         return output(*self._buildah, *arguments)
 
     def _command(self, arguments, environment):
         variables = (f"--env={name}={value}" for name, value in environment.items())
-        return [*self._buildah, "run", *CHROOT, *variables, self._container, "--", *arguments]
+        return [*self._buildah, "run", CHROOT, *variables, self._container, "--", *arguments]
 
     def process(self, arguments, environment, port):
         command = self._command([*self.config["Entrypoint"], *arguments], environment)
