@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: betastream
+    folder: betastream
+    type: file
+    options:
+      path: /etc/grafana/dashboards
