@@ -96,7 +96,7 @@ def http(servers, _):
 
 
 def commands(servers, given):
-    columns, when = {}, "2023-11-14 22:13:20"
+    columns, when, pair = {}, "2023-11-14 22:13:20", ["sku-1", "sku-2"]
     for items in 1000, given.events // 5:
         load = fill(servers.brokers, items * 5, items, seed=2)
         namespace = race(servers, load, "betastream", check=False).namespace
@@ -110,7 +110,7 @@ def commands(servers, given):
             "BETASTREAM_KAFKA": servers.brokers.hosts, "BETASTREAM_TOPIC": load.topic,
         }  # fmt: skip
         for label, arguments in {
-            "--help": [], "show": ["sku-1"], "choose": ["sku-1", "sku-2"], "compare": ["sku-1", "sku-2"],
+            "--help": [], "show": ["sku-1"], "choose": pair, "compare": pair,
             "status": [], "top": [], "export": [], "export --full": [],
             "import": [full, "--namespace=copy"], "prune": ["--idle=1d"],
             "check (JSON Lines)": [lines], "send (JSON Lines)": [lines], "send (CSV)": [table],

@@ -44,9 +44,8 @@ def test_unusable_cluster_gives_the_models_prior(direct, members):
 
 def test_backfill_pools_within_its_own_window_and_across_contexts(direct):
     store = direct(NO_DECAY)
-    store.write([
-        {"item": "x", "context": i, "cluster": "c", "successes": 5, "trials": 100} for i in range(10)
-    ])  # fmt: skip
+    event = {"item": "x", "cluster": "c", "successes": 5, "trials": 100}
+    store.write([event | {"context": context} for context in range(10)])
     posterior = store.client().posterior("x", context=3)
     assert (posterior.alpha, posterior.beta) == pytest.approx((15, 285))
 

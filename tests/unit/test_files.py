@@ -122,8 +122,10 @@ def test_json_lines_as_people_save_them(events):
     "text",
     [
         "IDnum,NumCases,Rain,Grass\n1,2,yes,wet\n2,1,,damp\n3,0.5,no,?\n",
-        "// ~->[CASE-1]->~\n\nIDnum\tNumCases\tRain\tGrass\n1\t2\tyes\twet // a\n2\t1\t*\tdamp\n3\t0.5\tno\t\n",
-        "// Rain and Grass\n IDnum  NumCases rain  Grass\n  1  2   Yes  wet\n  2\t1   *    damp\n  3  0.5 no   ?\n",
+        "// ~->[CASE-1]->~\n\nIDnum\tNumCases\tRain\tGrass\n"
+        "1\t2\tyes\twet // a\n2\t1\t*\tdamp\n3\t0.5\tno\t\n",
+        "// Rain and Grass\n IDnum  NumCases rain  Grass\n"
+        "  1  2   Yes  wet\n  2\t1   *    damp\n  3  0.5 no   ?\n",
         "IDnum\tNumCases\t\tRain\tGrass\n1\t2\t\t\tyes\twet\n2\t1\t*\tdamp\n3\t0.5\tno\t*\n",
     ],
 )
