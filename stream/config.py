@@ -170,6 +170,7 @@ def _from_file(file: Path | None) -> Table:
 def _from_environment(environment: Mapping[str, str]) -> Table:
     known: dict[str, tuple[str, ...]] = {"TOPIC": ("topics",), "GAMMA": ("model", "gamma")}
     known |= {name.upper(): (name,) for name in Settings.__struct_fields__ if name not in _SECTIONS}
+    del known["KAFKA_OPTIONS"]  # each has a variable of its own
     for section, struct in _SECTIONS.items():
         known |= {f"{section}_{key}".upper(): (section, key) for key in struct.__struct_fields__}
 

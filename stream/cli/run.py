@@ -4,7 +4,7 @@ from stream import logs
 from stream.cli import options
 from stream.cli.signals import stop_event
 from stream.config import Settings
-from stream.consumer.recovery import Start
+from stream.consumer.recovery import From
 from stream.consumer.service import consume
 from stream.events.times import to_ms
 
@@ -26,7 +26,7 @@ def _start(text: str) -> str | int:
     "--until-caught-up", is_flag=True, help="Exit once the ends seen at start are in Redis."
 )
 @click.option("--change-model", is_flag=True, help="Replace the stored model settings with these.")
-def command(settings: Settings, start: Start, until_caught_up: bool, change_model: bool) -> None:
+def command(settings: Settings, start: From, until_caught_up: bool, change_model: bool) -> None:
     stop = stop_event()
     logs.configure()
     consume(settings, stop, start=start, until_caught_up=until_caught_up, change_model=change_model)

@@ -72,6 +72,8 @@ class Committer:
             raise failure
         positions.settle(targets, None if sweep else touched)
 
+        if window.messages:
+            self.dead_letters.forget()
         self._showcase.nominate(update)
         self._count_window(window, update.evidence.ts_ms.max(initial=0))
 

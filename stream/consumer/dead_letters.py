@@ -75,6 +75,10 @@ class DeadLetters:
             )
         return new
 
+    def forget(self) -> None:
+        """Their window is in Redis. If those offsets come again, they may hold other messages."""
+        self._confirmed.clear()
+
     def _send(self, letters: list[Letter], limit: int, *, last_try: bool = False) -> list[Letter]:
         """The letters that were too large."""
         sender = self.prepare()

@@ -137,7 +137,7 @@ class Loop:
         writing, self._writing = self._writing, None
         if writing:
             self.written = writing.result()
-            self._backoff_s = FIRST_BACKOFF_S
+            self.trouble, self._backoff_s = None, FIRST_BACKOFF_S
 
     def _mirror(self) -> None:
         if self.written and self.written != self._mirrored:
@@ -151,7 +151,7 @@ class Loop:
         self._committer.commit(window, positions, sweep=True, targets=targets)
         self.written = window.positions()
         self._subscription.fetch(self.written)
-        self._open, self.trouble = (window, positions), None
+        self._open = window, positions
         self._sweep_at_s = time.monotonic() + SWEEP_S
         if self._rebalances:
             log.info(

@@ -1,22 +1,23 @@
 """Finding out where to read: on assignment, after any error, and after Redis or Kafka lost data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Literal
 
 import numpy as np
 import structlog
 
-from stream.consumer.positions import MISSING, Positions
+from stream.consumer.positions import Positions
 from stream.errors import RetryError, SetupError
 from stream.events.times import to_ms
 from stream.kafka.brokers import Brokers
 from stream.kafka.subscription import Subscription
 from stream.model.arrays import Ints
 from stream.model.parameters import Model
-from stream.store.namespace import Loss, LossCause, Namespace, TopicStart, fingerprint
+from stream.store.namespace import Loss, LossCause, Namespace, Start, fingerprint
 from stream.store.shards import Partition, Shard, open_shards, read_shards
 
-Start = Literal["earliest", "latest"] | int | None  # an int is a time in epoch ms
+From = Literal["earliest", "latest"] | int | None  # an int is a time in epoch ms
 
 log = structlog.get_logger()
 
@@ -28,13 +29,13 @@ class Recovery:
         model: Model,
         brokers: Brokers,
         subscription: Subscription,
-        start: Start,
+        wish: From,
     ) -> None:
         self._namespace = namespace
         self._model = model
         self._brokers = brokers
         self._subscription = subscription
-        self._start = start
+        self._wish = wish
 
     def load(self, topics: Sequence[str]) -> tuple[Positions, Ints]:
         """The stored offsets of our partitions, and those to put in their place before reading."""
@@ -51,8 +52,16 @@ class Recovery:
             raise RetryError("a topic was changed")
         targets = positions.offsets.copy()
         for partition, offsets in zip(owned, targets, strict=True):
-            offsets[offsets == MISSING] = starts[partition.log].offset(partition.number)
             low, end = lows[partition], ends[partition]
+            for number, shard in enumerate(shards):
+                if partition in shard.clocks_ms and partition not in shard.offsets:
+                    self._report_gone(partition, shards, end, number)
+                    offsets[number] = end
+            np.maximum(
+                offsets,
+                dict(enumerate(starts[partition.log])).get(partition.number, 0),
+                out=offsets,
+            )
             if offsets.min() < low:
                 self._report("retention", partition, int(offsets.min()), low)
             if offsets.max() > end:
@@ -70,60 +79,64 @@ class Recovery:
             return shards
 
         if orphans := [number for number in closed if shards[number].lost_its_offsets]:
-            # Such a shard may have been anywhere up to the ends, so only there is it safe to go on.
             ends = self._brokers.ends(topology)
-            for partition, end in ends.items():
-                others = [
-                    shard.offsets[partition] for shard in shards if partition in shard.offsets
-                ]
-                for number in orphans:
-                    self._report("offsets_gone", partition, min(others, default=0), end, number)
+            for (partition, end), number in product(ends.items(), orphans):
+                self._report_gone(partition, shards, end, number)
             open_shards(self._namespace, orphans, ours, ends)
         if not open_shards(self._namespace, closed, ours):
             raise RetryError("a shard has lost its offsets")
         return read_shards(self._namespace)
 
-    def _starts(self, topology: list[Partition], shards: list[Shard]) -> dict[str, TopicStart]:
-        known = self._namespace.starts()
-        if unmet := [partition for partition in topology if partition.log not in known]:
-            is_new = not any(shard.offsets for shard in shards)
-            is_new = is_new and not self._subscription.has_commits(unmet)
-            for name in {partition.log for partition in unmet}:
-                partitions = [partition for partition in unmet if partition.log == name]
-                start = TopicStart(self._brokers.cluster_id, self._begin(partitions, known, is_new))
-                self._namespace.propose_start(name, start)
-            known = self._namespace.starts()
-        if any(partition.log not in known for partition in topology):
-            raise RetryError("Redis was emptied")
-        return known
-
-    def _begin(
-        self, partitions: list[Partition], known: dict[str, TopicStart], is_new: bool
-    ) -> list[int]:
-        """Where to start in a topic that the namespace has no record of."""
-        topic = partitions[0].topic
-        namesakes = [start for name, start in known.items() if name.startswith(f"{topic}:")]
-        if namesakes and all(start.cluster != self._brokers.cluster_id for start in namesakes):
-            # It may be a mirror, whose events are counted already.
-            if self._start is None:
-                raise SetupError(
-                    f"namespace {self._namespace.name} has read topic {topic} from another Kafka "
-                    "cluster; say with --from where its uncounted events start in this one"
+    def _starts(self, topology: list[Partition], shards: list[Shard]) -> dict[str, list[int]]:
+        """By topic, the offsets at which reading began. The first consumer to meet one decides."""
+        cluster = self._brokers.cluster_id
+        while True:
+            starts = self._namespace.starts()
+            known = {name: first for start in starts for name, first in start.offsets.items()}
+            moved = bool(starts) and starts[-1].cluster != cluster
+            unmet = [partition for partition in topology if moved or partition.log not in known]
+            if not unmet:
+                self._wish = (
+                    None  # --from is for the start of this process, not for later surprises
                 )
-            is_new = True
-        elif namesakes:
-            log.warning("the topic was re-created; reading the new one whole", topic=topic)
-        elif not is_new and self._subscription.has_commits(partitions):
-            log.warning("Redis has lost its offsets; rebuilding from the topic", topic=topic)
-            return []  # from 0, so that all the log no longer has is reported as lost
+                return known
+            if moved and self._wish is None:  # it may be a mirror, whose events are counted already
+                raise SetupError(
+                    f"namespace {self._namespace.name} has been reading another Kafka cluster; "
+                    "say with --from where the uncounted events start in this one"
+                )
+            is_new = not starts and not any(shard.offsets for shard in shards)
+            if moved or (is_new and not self._subscription.has_commits(unmet)):
+                offsets = self._wished(unmet)
+            else:
+                offsets = self._earliest(unmet, known)
+            firsts = {p.log: [offsets[q] for q in unmet if q.log == p.log] for p in unmet}
+            self._namespace.propose_start(len(starts), Start(cluster, firsts))
 
-        if is_new and self._start == "latest":
-            offsets = self._brokers.ends(partitions)
-        elif is_new and isinstance(self._start, int):
-            offsets = self._brokers.offsets_at(partitions, self._start)
-        else:
-            offsets = self._brokers.starts(partitions)
-        return [offsets[partition] for partition in partitions]
+    def _wished(self, partitions: list[Partition]) -> dict[Partition, int]:
+        if isinstance(self._wish, int):
+            return self._brokers.offsets_at(partitions, self._wish)
+        return (self._brokers.ends if self._wish == "latest" else self._brokers.starts)(partitions)
+
+    def _earliest(self, unmet: list[Partition], known: Iterable[str]) -> dict[Partition, int]:
+        offsets = self._brokers.starts(unmet)
+        for topic in {partition.topic for partition in unmet}:
+            partitions = [partition for partition in unmet if partition.topic == topic]
+            if any(name.startswith(f"{topic}:") for name in known):
+                log.warning("the topic was re-created; reading the new one whole", topic=topic)
+            elif self._subscription.has_commits(partitions):
+                log.warning("Redis has lost its offsets; rebuilding from the topic", topic=topic)
+                offsets |= dict.fromkeys(partitions, 0)  # so that what has expired is a loss
+            else:
+                log.warning(
+                    "a topic was added; reading it whole, whatever --from says", topic=topic
+                )
+        return offsets
+
+    def _report_gone(self, partition: Partition, shards: list[Shard], end: int, shard: int) -> None:
+        """The shard may have been anywhere up to the end, so only there is it safe to go on."""
+        others = [other.offsets[partition] for other in shards if partition in other.offsets]
+        self._report("offsets_gone", partition, min(others, default=0), end, shard)
 
     def _report(
         self, cause: LossCause, partition: Partition, first: int, end: int, shard: int | None = None

@@ -13,7 +13,7 @@ from stream.consumer.goal import Goal
 from stream.consumer.ledger import Horizon
 from stream.consumer.loop import Loop
 from stream.consumer.monitor import Monitor
-from stream.consumer.recovery import Recovery, Start
+from stream.consumer.recovery import From, Recovery
 from stream.consumer.showcase import Showcase
 from stream.errors import SetupError
 from stream.events.mapping import Mapping
@@ -34,7 +34,7 @@ def consume(
     settings: Settings,
     stop: threading.Event,
     *,
-    start: Start = None,
+    start: From = None,
     until_caught_up: bool = False,
     change_model: bool = False,
 ) -> None:
@@ -66,6 +66,8 @@ def consume(
     monitor = Monitor(namespace, brokers, topics, loop, showcase, horizon, metrics.snapshot)
 
     def stalled() -> str | None:
+        if watcher.ident and not watcher.is_alive():
+            return "the monitor has stopped"
         idle_s = time.monotonic() - loop.turned_s
         return f"the loop has not turned for {idle_s:.0f} s" if idle_s > STALLED_S else None
 
@@ -74,11 +76,11 @@ def consume(
 
     port = DEFAULT_PORT if settings.port is None else settings.port
     probes = {"/healthz": stalled, "/readyz": unready}
+    watcher = threading.Thread(target=monitor.run, args=(stop,), name="monitor", daemon=True)
     with endpoints.serving(settings.host, port, registry, probes) as port:
         namespace.claim(model, change=change_model)
         subscription.join()
         log.info("started", namespace=namespace.name, topics=topics, host=settings.host, port=port)
-        watcher = threading.Thread(target=monitor.run, args=(stop,), name="monitor", daemon=True)
         watcher.start()
         try:
             loop.run(stop, goal)

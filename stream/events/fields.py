@@ -114,9 +114,10 @@ class Fields:
             column = self._typed("ts", _Finite | datetime | None, "RFC 3339 or an epoch number")
             stamps = np.array([to_ms(v) if type(v) is datetime else None for v in column], float)
             numbers = np.array([None if type(v) is datetime else v for v in column], float)
-        too_small = (numbers > 0) & (numbers < EARLIEST_EPOCH_S)
-        self.reject(too_small, "ts", "out_of_range", "is too small to be an epoch time after 1973")
-        return np.where(np.isnan(numbers), stamps, epoch_ms(numbers))
+        ts_ms = np.where(np.isnan(numbers), stamps, epoch_ms(numbers))
+        too_small = (ts_ms > 0) & (ts_ms < EARLIEST_EPOCH_S * 1000)
+        self.reject(too_small, "ts", "out_of_range", "is too small to be a time after 1973")
+        return ts_ms
 
     def _identifiers(self, field: str, usual: Any, one: Callable[[int, object], Any]) -> Column:
         column = self.raw(field)

@@ -13,6 +13,7 @@ from stream.events.mapping import Mapping
 from stream.extras import needs
 
 _NO_SUCH_SCHEMA = 40403
+_LAST_ID = 2**31 - 1
 # A message is read by the schema that its own id names, so no subject is ever looked up.
 _NO_SUBJECT = {"subject.name.strategy": lambda *_: None}
 
@@ -49,18 +50,31 @@ def _registry(mapping: Mapping) -> Any:
     except (TypeError, ValueError) as error:
         raise SetupError(f"bad setting events.registry: {str(error).partition('://')[0]}") from None
 
+    get_schema = client.get_schema
+
+    def answers() -> bool:
+        try:
+            get_schema(_LAST_ID)
+        except SchemaRegistryError as error:
+            return bool(error.error_code == _NO_SUCH_SCHEMA)
+        return True
+
     def guarded(request: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
             try:
-                return request(*arguments, **options)
+                try:
+                    return request(*arguments, **options)
+                except SchemaRegistryError as error:
+                    # A 404 is the message's fault only if it is the registry's own, not a proxy's.
+                    if error.http_status_code not in (400, 404) or not answers():
+                        raise
             except SchemaRegistryError as error:
-                if error.error_code == _NO_SUCH_SCHEMA:
-                    raise
                 refused = error.http_status_code in (401, 403)
                 problem = f"the Schema Registry answered HTTP {error.http_status_code}"
                 raise (SetupError if refused else RetryError)(problem) from None
             except Exception as error:
                 raise RetryError(f"the Schema Registry is away: {type(error).__name__}") from None
+            raise LookupError("the Schema Registry has no such schema")
 
         return call
 

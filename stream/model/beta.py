@@ -60,7 +60,7 @@ def prior_from_interval(low: float, high: float) -> Prior:
         return np.asarray(logit(credible_interval(alpha, beta)) - logit([low, high]))
 
     middle = (low + high) / 2
-    strength = max(middle * (1 - middle) / ((high - low) / 4) ** 2 - 1, 1)
+    strength = max(middle * (1 - middle) / max(((high - low) / 4) ** 2, 1e-300) - 1, 1)
     logs = fsolve(miss, np.log([middle * strength, (1 - middle) * strength]), full_output=True)[0]
     if not np.abs(miss(logs)).max() < 1e-6:
         raise InputError(f"no Beta distribution has the 95% interval [{low}, {high}]")

@@ -58,8 +58,9 @@ class Client:
         timeout_s: float = 1.0,
         seed: int | None = None,
     ) -> None:
-        if not max_age_s >= 0.01:
-            raise InputError(f"max_age_s must be at least 0.01, not {max_age_s!r}")
+        for name, seconds in ("max_age_s", max_age_s), ("timeout_s", timeout_s):
+            if not 0.01 <= seconds <= 3600:
+                raise InputError(f"{name} must be from 0.01 to 3600, not {seconds!r}")
         self._max_age_s = max_age_s
         self._rng = np.random.default_rng(seed)
         self._contests: dict[Hashable, Contest] = {}
@@ -163,8 +164,9 @@ class Client:
 
     def _contest(self, items: Sequence[Id] | None, context: Id, cluster: Clusters) -> Contest:
         contests = self._contests
-        clusters = cluster and (tuple(cluster.items()) if isinstance(cluster, Mapping) else cluster)
-        key = context, clusters, items if items is None or type(items) is str else tuple(items)
+        if not (items is None or isinstance(items, str | bytes)):
+            items = tuple(items)
+        key = context, items, None if cluster is None else _hashable(cluster)
         try:
             return contests[key]
         except (KeyError, TypeError):  # what cannot be hashed is no id, and is refused next
@@ -172,7 +174,7 @@ class Client:
             wishes = wanted(items, context, cluster)
 
         copies = self._snapshot.get(wishes)
-        spelling = {wish.item: item for wish, item in zip(wishes, key[2] or (), strict=False)}
+        spelling = {wish.item: item for wish, item in zip(wishes, items or (), strict=False)}
         live = {r.item: r for copy in copies for r in copy.records if not r.retired}
         if not live:
             raise InputError("items: there are none to choose from, or all are retired")
@@ -189,6 +191,10 @@ class Client:
         self._rng = np.random.default_rng()
         self._snapshot.reset()
         self._forget_contests()
+
+
+def _hashable(cluster: Clusters) -> Hashable:
+    return tuple(cluster.items()) if isinstance(cluster, Mapping) else cluster
 
 
 def _refuse_more(items: Sequence[Id] | None, limit: int | None) -> None:

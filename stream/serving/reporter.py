@@ -1,11 +1,12 @@
 """Send well-formed events."""
 
-import atexit
 import logging
 import math
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from multiprocessing.util import Finalize
 from typing import Self, SupportsFloat
 
 import msgspec
@@ -23,6 +24,7 @@ from stream.serving.source import Id
 
 # librdkafka's threads do not survive a fork, and destroying a client without them hangs.
 _inherited: list[object] = []
+_reconnecting: dict[int, threading.Lock] = {}  # by process, as a fork copies a held lock
 
 log = logging.getLogger("betastream")
 
@@ -35,6 +37,7 @@ class Reporter:
 
     _pid: int
     _sender: Sender
+    _at_exit: "Finalize[None]"
     _failures: tuple[int, BetastreamError | None]  # how many, and the last
 
     def __init__(
@@ -42,7 +45,6 @@ class Reporter:
     ) -> None:
         self._kafka, self._topic, self._options = kafka, topic, options
         self._connect()
-        atexit.register(self.flush)
 
     def reward(
         self,
@@ -112,7 +114,7 @@ class Reporter:
             raise type(error)(f"{count:,} events were not delivered: {error}")
 
     def close(self) -> None:
-        atexit.unregister(self.flush)
+        self._at_exit.cancel()
         self.flush()
 
     def __enter__(self) -> Self:
@@ -125,14 +127,18 @@ class Reporter:
         brokers = Brokers(self._kafka, self._options)
         brokers.require([self._topic])
         self._failures = 0, None
+        # Unlike atexit, this also runs when a child of the multiprocessing module ends.
+        self._at_exit = Finalize(None, self.flush, exitpriority=0)
         self._sender, self._pid = Sender(brokers), os.getpid()
 
     def _send(self, event: Mapping[str, object], at: datetime | None, **ids: Id | None) -> None:
         named = {field: identifier(v, field) for field, v in ids.items() if v not in (None, "")}
         value = msgspec.json.encode({**event, **named, "ts": round(to_ms(at))})
         if self._pid != os.getpid():
-            _inherited.append(self._sender)
-            self._connect()
+            with _reconnecting.setdefault(os.getpid(), threading.Lock()):
+                if self._pid != os.getpid():
+                    _inherited.append(self._sender)
+                    self._connect()
         self._sender.send(self._topic, value, self._failed, headers=[NATIVE])
 
     def _failed(self, error: BetastreamError, _: bool) -> None:

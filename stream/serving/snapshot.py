@@ -95,7 +95,7 @@ class Snapshot:
             time.sleep(max(due_s - time.monotonic(), 0))
             due_s = time.monotonic() + self._period_s
             with self._lock:
-                since_s = time.monotonic() - WARM_S
+                since_s = time.monotonic() - max(WARM_S, 3 * self._period_s)
                 self._used_s = {w: used_s for w, used_s in self._used_s.items() if used_s > since_s}
                 if not (warm := list(self._used_s)):
                     self._refreshing = self._away = False
@@ -105,7 +105,9 @@ class Snapshot:
                 self._read(warm)
                 self._away = False
             except InputError:  # a context has outgrown the limit; its next caller is told so
-                self.cool()
+                with self._lock:
+                    self._used_s = {w: s for w, s in self._used_s.items() if w.item is not None}
+                self._away = False
             except BetastreamError as error:
                 self._note_away(error)
             self._on_refresh()

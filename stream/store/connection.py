@@ -106,10 +106,6 @@ class Connection:
         )
 
 
-def is_wrong_type(reply: object) -> bool:
-    return getattr(reply, "status_code", None) == "WRONGTYPE"
-
-
 def _open(url: str, options: dict[str, Any]) -> Redis:
     parts = urlsplit(url)
     if not parts.scheme.endswith("+sentinel"):
@@ -133,7 +129,7 @@ def _open(url: str, options: dict[str, Any]) -> Redis:
 def _address(url: str) -> str:
     """The part of a URL that is safe to print."""
     parts = urlsplit(url)
-    if parts.scheme != "unix" and "@" in url and "@" not in parts.netloc:
+    if parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
         raise ValueError("part of an unescaped password has been taken for the host")
     return parts.netloc.rpartition("@")[2] or parts.path
 

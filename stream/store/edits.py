@@ -1,13 +1,12 @@
 """Changes that do not come from the topic: retiring, deleting, pruning and seeding items."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from stream.errors import RetryError
 from stream.model.parameters import Prior
 from stream.store.items import PAGE, index_pages
-from stream.store.keys import shard_of
+from stream.store.keys import by_shard
 from stream.store.namespace import Namespace
 from stream.store.scripts import EDIT_ITEMS, Call, ScriptModel
 from stream.store.shards import open_shards, read_shards
@@ -50,21 +49,12 @@ def _apply(
     changed = 0
     damaged: list[str] = []
     for page in pages:
-        by_shard = defaultdict(list)
-        for entry in page:
-            by_shard[shard_of(entry)].append(entry)
-        calls = [
-            Call(
-                [*keys.shards[shard], *map(keys.item, entries)],
-                [
-                    model.packed(),
-                    action,
-                    *arguments,
-                    *(prior_text(priors[e]) for e in entries if priors),
-                ],
+        calls = []
+        for shard, entries in by_shard(page).items():
+            texts = [prior_text(priors[entry]) for entry in entries if priors]
+            calls.append(
+                Call(keys.of_call(shard, entries), [model.packed(), action, *arguments, *texts])
             )
-            for shard, entries in by_shard.items()
-        ]
         for reply in EDIT_ITEMS.run(namespace.connection, calls):
             if reply is None:
                 raise RetryError("a shard is not ready; try again once a consumer is running")

@@ -1,9 +1,9 @@
 """Reading items' records, by name or through the shards' indexes. Nothing scans the keyspace."""
 
-import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from stream.errors import InputError
@@ -11,12 +11,28 @@ from stream.model.parameters import Model
 from stream.model.posterior import PriorSource, Record
 from stream.store import keys
 from stream.store.clusters import Cluster, cluster_priors
-from stream.store.connection import is_wrong_type
 from stream.store.namespace import Namespace
+from stream.store.scripts import READ_ITEMS, Call
 
-PAGE = 5000
+PAGE = 10_000
 
-_FIELDS = b"alpha", b"beta", b"ts", b"trials", b"successes", b"cluster", b"prior", b"retired"
+
+class _Fields(Struct, array_like=True, gc=False):
+    """An item as read_items.lua gives it. False stands for nil, which Lua's lists lack."""
+
+    alpha: float | bool = False
+    beta: float | bool = False
+    ts_ms: float | bool = False
+    trials: float = 0.0
+    successes: float = 0.0
+    cluster: str | bool = False
+    prior_alpha: float | bool = False
+    prior_beta: float | bool = False
+    members: int | bool = False
+    retired: bool = False
+
+
+_decode = msgpack.Decoder(list[_Fields | bool]).decode
 
 
 class Reading(NamedTuple):
@@ -26,16 +42,17 @@ class Reading(NamedTuple):
 
 def read_items(namespace: Namespace, model: Model, entries: Sequence[bytes]) -> Reading:
     """In the given order. An unseen item holds its prior."""
-    item_keys = [namespace.keys.item(entry) for entry in entries]
-    replies = namespace.connection.send([("HMGET", key, *_FIELDS) for key in item_keys])
-    records, damaged = [], []
-    for entry, key, reply in zip(entries, item_keys, replies, strict=True):
-        try:
-            if is_wrong_type(reply):
-                raise TypeError
-            records.append(_record(model, entry, namespace.connection.checked(reply)))
-        except (TypeError, ValueError):
-            damaged.append(key.decode())
+    shards = keys.by_shard(entries)
+    calls = [Call(namespace.keys.of_call(*shard)) for shard in shards.items()]
+    found: dict[bytes, _Fields | bool] = {}
+    for own, reply in zip(
+        shards.values(), READ_ITEMS.run(namespace.connection, calls), strict=True
+    ):
+        found.update(zip(own, _decode(reply), strict=True))
+    records = [
+        _record(model, e, fields) for e in entries if isinstance(fields := found[e], _Fields)
+    ]
+    damaged = [namespace.keys.item(entry).decode() for entry, fields in found.items() if not fields]
     return Reading(records, damaged)
 
 
@@ -62,26 +79,22 @@ def _heir(record: Record, cluster: Cluster) -> Record:
 
 
 def unseen(model: Model, entry: bytes) -> Record:
-    return _record(model, entry, [None] * len(_FIELDS))
+    return _record(model, entry, _Fields())
 
 
-def _record(model: Model, entry: bytes, fields: list[Any]) -> Record:
-    alpha, beta, ts, trials, successes, cluster, own_prior, retired = fields
+def _record(model: Model, entry: bytes, fields: _Fields) -> Record:
     source: PriorSource = "model"
-    (prior_alpha, prior_beta), members = model.prior, None
-    if own_prior:
-        prior_alpha, prior_beta, *fitted_to = map(float, own_prior.split())
-        source, members = ("cluster", int(fitted_to[0])) if fitted_to else ("own", None)
-    if alpha is None and beta is None and ts is None:
-        alpha, beta, trials, successes = prior_alpha, prior_beta, 0.0, 0.0
-    else:
-        alpha, beta, ts, trials, successes = map(float, (alpha, beta, ts, trials, successes))
-    numbers = alpha, beta, ts or 0, trials, successes, prior_alpha, prior_beta
-    if not math.isfinite(sum(numbers)) or min(numbers) < 0:
-        raise ValueError
+    prior_alpha, prior_beta = model.prior
+    if fields.prior_alpha:
+        prior_alpha, prior_beta = fields.prior_alpha, fields.prior_beta
+        source = "cluster" if fields.members else "own"
+    seen, cluster = fields.ts_ms is not False, fields.cluster
+    context, item = keys.name_of(entry)
     return Record(
-        *keys.name_of(entry), cluster and cluster.decode(), alpha, beta, ts and int(ts), trials,
-        successes, prior_alpha, prior_beta, source, members, bool(retired),
+        context, item, cluster if isinstance(cluster, str) else None,
+        fields.alpha if seen else prior_alpha, fields.beta if seen else prior_beta,
+        int(fields.ts_ms) if seen else None, fields.trials, fields.successes,
+        prior_alpha, prior_beta, source, fields.members or None, fields.retired,
     )  # fmt: skip
 
 

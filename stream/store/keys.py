@@ -5,6 +5,7 @@ posterior's key, decides its shard, and is its member in that shard's index.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -43,6 +44,13 @@ def shard_of(entry: bytes) -> int:
     return crc32(entry) % SHARDS
 
 
+def by_shard(entries: Iterable[bytes]) -> dict[int, list[bytes]]:
+    shards = defaultdict(list)
+    for entry in entries:
+        shards[shard_of(entry)].append(entry)
+    return shards
+
+
 class ShardKeys(NamedTuple):
     """The keys that a shard has beside its items, in the order that every script takes them."""
 
@@ -67,6 +75,11 @@ class Keys:
             ShardKeys(*(prefix + f"{part}:{shard}".encode() for part in ShardKeys._fields))
             for shard, prefix in enumerate(self.prefixes)
         ]
+
+    def of_call(self, shard: int, entries: Iterable[bytes]) -> list[bytes]:
+        """The keys that a script takes: the shard's own, and then those of its given items."""
+        prefix = self.prefixes[shard]
+        return [*self.shards[shard], *[prefix + entry for entry in entries]]
 
     def item(self, entry: bytes) -> bytes:
         return self.prefixes[shard_of(entry)] + entry

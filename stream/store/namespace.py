@@ -1,7 +1,7 @@
 """A namespace, and what its meta hash records: the model, where topics started, and losses."""
 
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,17 +13,15 @@ from stream.store.keys import Keys
 
 FORMAT = b"1"
 
+T = TypeVar("T")
 LossCause = Literal["retention", "truncation", "offsets_gone"]
 
 
-class TopicStart(Struct, frozen=True):
-    """Where a topic was first read, which is what a missing offset stands for."""
+class Start(Struct, frozen=True):
+    """Where reading began in some topics. What lies before is never counted."""
 
-    cluster: str
-    offsets: list[int]  # by partition; 0 for any beyond these
-
-    def offset(self, partition: int) -> int:
-        return self.offsets[partition] if partition < len(self.offsets) else 0
+    cluster: str  # Kafka's id for it
+    offsets: dict[str, list[int]]  # by the topic's name and id; 0 for any further partition
 
 
 class Loss(Struct, frozen=True):
@@ -60,12 +58,7 @@ class Namespace:
             raise SetupError(f"namespace {self.name} is half imported; run the import again")
         if version not in (None, FORMAT):
             raise SetupError(f"namespace {self.name} has format {version!r}; upgrade betastream")
-        try:
-            return msgspec.json.decode(model, type=Model) if model else None
-        except msgspec.DecodeError as error:
-            raise SetupError(
-                f"the model in {self.keys.meta.decode()} is damaged: {error}"
-            ) from None
+        return self._decoded(model, Model) if model else None
 
     def model(self) -> Model:
         if model := self.stored_model():
@@ -109,24 +102,33 @@ class Namespace:
                 )
         return any(policies)
 
-    def starts(self) -> dict[str, TopicStart]:
-        """By the topic's name and id."""
-        found = self._section(b"start:")
-        return {log: msgspec.json.decode(text, type=TopicStart) for log, text in found.items()}
+    def starts(self) -> list[Start]:
+        """Oldest first."""
+        found = self._section("start", Start)
+        return [found[number] for number in sorted(found, key=int)]
 
-    def propose_start(self, log: str, start: TopicStart) -> None:
-        """The first consumer to meet a topic decides for all."""
-        self.connection.one("HSETNX", self.keys.meta, f"start:{log}", msgspec.json.encode(start))
+    def propose_start(self, number: int, start: Start) -> None:
+        """The first consumer to propose one with this number decides for all."""
+        self.connection.one("HSETNX", self.keys.meta, f"start:{number}", msgspec.json.encode(start))
 
     def losses(self) -> list[Loss]:
-        losses = [msgspec.json.decode(text, type=Loss) for text in self._section(b"loss:").values()]
-        return sorted(losses, key=lambda loss: loss.at_ms)
+        return sorted(self._section("loss", Loss).values(), key=lambda loss: loss.at_ms)
 
     def record_loss(self, loss: Loss) -> None:
         """Finding the same loss again, after a crash, replaces its record."""
         field = f"loss:{loss.cause}:{loss.topic}:{loss.partition}:{loss.shard}:{loss.first}"
         self.connection.one("HSET", self.keys.meta, field, msgspec.json.encode(loss))
 
-    def _section(self, prefix: bytes) -> dict[str, bytes]:
-        fields = self.connection.one("HGETALL", self.keys.meta).items()
-        return {k.removeprefix(prefix).decode(): v for k, v in fields if k.startswith(prefix)}
+    def _section(self, name: str, kind: type[T]) -> dict[str, T]:
+        fields, prefix = self.connection.one("HGETALL", self.keys.meta), f"{name}:".encode()
+        own = {
+            key.removeprefix(prefix): text for key, text in fields.items() if key.startswith(prefix)
+        }
+        return {key.decode(): self._decoded(text, kind) for key, text in own.items()}
+
+    def _decoded(self, text: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(text, type=kind)
+        except msgspec.DecodeError as error:
+            what = f"a {kind.__name__.lower()} in {self.keys.meta.decode()}"
+            raise SetupError(f"{what} is damaged: {error}") from None

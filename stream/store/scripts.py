@@ -51,6 +51,8 @@ class Script:
         """One reply or error for each call. A server that lacks the script is sent its source."""
         replies = connection.send([_command("EVALSHA", self._digest, call) for call in calls])
         missed = [place for place, reply in enumerate(replies) if isinstance(reply, NoScriptError)]
+        if not missed:
+            return replies
         again = connection.send([_command("EVAL", self._source, calls[place]) for place in missed])
         for place, reply in zip(missed, again, strict=True):
             replies[place] = reply
@@ -67,4 +69,5 @@ def _command(verb: str, script: str, call: Call) -> Command:
 UPDATE_SHARD = Script("update_shard")
 EDIT_ITEMS = Script("edit_items", "allow-oom")  # deleting is how a full server gets room
 OPEN_SHARD = Script("open_shard")
+READ_ITEMS = Script("read_items", "no-writes")
 READ_SHARD = Script("read_shard", "no-writes")

@@ -1,6 +1,7 @@
 """Each shard's own state: how far it has got in each partition, and what it holds."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,10 +26,11 @@ class Partition(NamedTuple):
     def __str__(self) -> str:
         return f"{self.log}:{self.number}"
 
-    @classmethod
-    def parse(cls, text: str) -> "Partition":
-        topic, topic_id, number = text.split(":")
-        return cls(topic, topic_id, int(number))
+
+@lru_cache(100_000)  # every shard names the same partitions
+def _parse(text: str) -> Partition:
+    topic, topic_id, number = text.split(":")
+    return Partition(topic, topic_id, int(number))
 
 
 class Shard(NamedTuple):
@@ -47,7 +49,6 @@ class Shard(NamedTuple):
 
 def read_shards(namespace: Namespace) -> list[Shard]:
     replies = READ_SHARD.run(namespace.connection, [Call(keys) for keys in namespace.keys.shards])
-    partitions: dict[str, Partition] = {}  # parsed once, not once a shard
 
     def parse(key: bytes, flat: list[bytes], *sizes: Any) -> Shard:
         offsets, clocks = {}, {}
@@ -56,12 +57,11 @@ def read_shards(namespace: Namespace) -> list[Shard]:
                 zip(map(bytes.decode, flat[::2]), map(bytes.decode, flat[1::2]), strict=True)
             )
             for field, value in state.items():
-                if field.startswith("offset:"):
-                    text = field.removeprefix("offset:")
-                    if text not in partitions:
-                        partitions[text] = Partition.parse(text)
-                    offsets[partitions[text]] = int(value)
-                    clocks[partitions[text]] = float(state.get(f"clock:{text}", 0))
+                kind, _, partition = field.partition(":")
+                if kind == "offset":
+                    offsets[_parse(partition)] = int(value)
+                elif kind == "clock":
+                    clocks[_parse(partition)] = float(value)
             return Shard(state.get("model"), float(state.get("newest", 0)), offsets, clocks, *sizes)
         except ValueError as error:
             raise SetupError(f"{key.decode()} is damaged: {error}") from None

@@ -128,8 +128,6 @@ class Writer:
             rows[:, 1] = np.searchsorted(named, update.row_origins[numbers])
             origins = [update.origins[number - 1] for number in named[1:].tolist()]
 
-        keys = self._namespace.keys
-        prefix = keys.prefixes[shard]
         header = Header(update.newest_ms, moves, origins)
         arguments = self._model, msgspec.msgpack.encode(header), rows.tobytes(), b"".join(ids)
-        return Call([*keys.shards[shard], *[prefix + entry for entry in entries]], arguments)
+        return Call(self._namespace.keys.of_call(shard, entries), arguments)

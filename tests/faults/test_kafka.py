@@ -189,15 +189,16 @@ def test_log_that_is_shorter_than_the_offset_is_reported_and_followed(rig_on, ow
     rig.verify()
 
 
-def test_topic_of_the_same_name_in_another_cluster_needs_a_decision(rig_on, own_redis):
-    rig, client = rig_on(own_redis.url), connect(own_redis.url)
+@pytest.mark.parametrize("renamed", [False, True], ids=["failing back", "renamed mirror"])
+def test_another_kafka_cluster_needs_a_decision(rig, renamed):
     rig.feed(traffic.rewards(100))
     rig.cli("run", "--until-caught-up", "--port=0")
-    meta = f"{rig.namespace}:meta"
-    (field,) = (field for field in client.hkeys(meta) if field.startswith("start:"))
-    client.hset(meta, field, '{"cluster": "the old one", "offsets": []}')
-    delete_topic(rig, rig.topic)
-    rig.create_topic(rig.topic)
+    elsewhere = '{"cluster": "another", "offsets": {}}'
+    connect(rig.redis).hset(f"{rig.namespace}:meta", "start:1", elsewhere)
+    if renamed:
+        rig.topics = [f"mirror.{rig.topic}"]
+        rig.create_topic(rig.topics[0])
+        rig.topic = rig.topics[0]
     rig.produce({"value": json.dumps(event)} for event in rig.events)  # the mirror's copy
 
     assert "another Kafka cluster" in rig.cli("run", "--port=0", status=1).stderr

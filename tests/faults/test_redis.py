@@ -182,6 +182,18 @@ def test_shard_that_lost_its_offsets_counts_nothing_twice_and_says_so(rig, runni
     await_metric(consumer, "lost_events", len(missed), cause="offsets_gone")
 
 
+def test_one_deleted_offset_counts_nothing_twice_and_says_so(rig):
+    consumer = rig.start()
+    rig.more()
+    rig.catch_up()
+    field = f"offset:{rig.brokers.partitions(rig.topics)[0]}"
+    assert connect(rig.redis).hdel(f"{rig.namespace}:state:{shard_of(b'item:listed')}", field)
+    await_log(consumer, '"cause": "offsets_gone"')
+    rig.catch_up()
+    rig.more()
+    rig.verify()
+
+
 def test_damaged_keys_are_named_and_left_alone_while_others_go_on(rig):
     consumer, client = rig.start(), connect(rig.redis)
     rig.feed(traffic.rewards(1000, items=20))

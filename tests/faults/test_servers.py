@@ -64,7 +64,7 @@ def test_eviction_policy_that_could_drop_our_keys_is_refused(rig_on, own_redis, 
 def test_wrong_or_missing_password_is_one_line_without_the_password(rig_on, own_redis):
     connect(own_redis.url).config_set("requirepass", "right")
     rig = rig_on(own_redis.url)
-    for credentials in "", f":{SECRET}@", f":{SECRET}/#?@", f"user:{SECRET}[@":
+    for credentials in "", f":{SECRET}@", f":{SECRET}/#?@", f":p@{SECRET}#@", f"user:{SECRET}[@":
         line = rig.refusal("run", f"--redis={own_redis.url.replace('//', f'//{credentials}')}")
         assert "password" in line
         assert SECRET not in line

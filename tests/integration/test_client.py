@@ -144,6 +144,23 @@ def test_bad_argument_is_named(pair, arguments, field):
         pair.client().choose(**arguments)
 
 
+def test_oversized_context_does_not_keep_other_choices_stale(direct, own_redis):
+    store = direct(url=own_redis.url).counts(dict.fromkeys(range(10_001), (1, 2)), context="big")
+    client = store.client(max_age_s=0.2, timeout_s=0.3)
+    client.choose(["a"], cluster={})
+    own_redis.signal(signal.SIGSTOP)
+    with pytest.raises(RetryError):
+        client.choose(context="big")
+    own_redis.signal(signal.SIGCONT)
+
+    def recovered():
+        with pytest.raises((RetryError, InputError)) as refusal:
+            client.choose(context="big")
+        return refusal.type is InputError and not client.choose(iter("a")).stale
+
+    wait_for(recovered, "the client to recover")
+
+
 def test_missing_namespace_is_an_error_and_not_a_prior(betastream_redis):
     with pytest.raises(SetupError, match="has no namespace misspelt"):
         Client(betastream_redis, "misspelt")
@@ -172,13 +189,13 @@ def test_reporter_sends_what_the_consumer_reads_from_a_forked_child_too(rig):
             reporter.reward("a", float("nan"))
 
         def report():
-            reporter.reward("child", True)
-            reporter.flush()
+            with ThreadPoolExecutor(8) as pool:
+                list(pool.map(reporter.reward, ["child"] * 8, [True] * 8))
 
         (child := multiprocessing.get_context("fork").Process(target=report, daemon=True)).start()
         child.join(30)
     assert [rig.shapes(item, "home") for item in (1, 2)] == [(1, 2), (2, 1)]
-    assert (rig.shapes("a"), rig.shapes("child")) == ((2, 4), (2, 1))
+    assert (rig.shapes("a"), rig.shapes("child")) == ((2, 4), (9, 1))
 
 
 @pytest.mark.apache_kafka

@@ -18,7 +18,7 @@ from tests.support.reading import read
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NOT_FOR_A_TEST = re.compile(r"^(make|docker|kubectl|pip) ", re.MULTILINE)
+NOT_FOR_A_TEST = re.compile(r"^(make|docker|kubectl|promtool) ", re.MULTILINE)
 
 
 def blocks(page):
@@ -33,6 +33,7 @@ def test_examples_run(rig, tmp_path, page):
     places = {"redis://localhost:6379": rig.redis, "localhost:9092": rig.kafka}
     places |= {"betastream": rig.namespace, "rewards": rig.topic}
     printed = ""
+    rig.create_topic(f"{rig.namespace}.dead-letters")
     for language, code in blocks(page):
         if language == "json":
             assert not [

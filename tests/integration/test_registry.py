@@ -22,7 +22,7 @@ def settings(name, url):
 def test_outage_pauses_and_only_bad_messages_become_dead_letters(rig, registry, name):
     encode, rig.events = ENCODERS[name](registry), traffic.rewards(500)
     good = encode(rig.events[0])
-    bad = b'{"item": "unframed"}', good[:-3], b"\0\0\0\0\x63" + good[5:]
+    bad = b'{"item": "unframed"}', good[:-3], b"\0\0\0\0\x63" + good[5:], b"\1" + b"\0" * 30
     rig.send([*map(encode, rig.events), *bad, None])
 
     registry.status = 503
@@ -39,6 +39,9 @@ def test_registry_that_is_absent_or_refuses_is_never_the_messages_fault(registry
     message = ENCODERS[name](registry)(traffic.rewards(1)[0])
     with pytest.raises(RetryError):
         read([message], settings(name, f"http://127.0.0.1:{free_port()}"))
+    registry.status = 404  # a proxy whose registry is gone
+    with pytest.raises(RetryError):
+        read([message], settings(name, registry.url))
     registry.status = 401
     with pytest.raises(SetupError):
         read([message], settings(name, registry.url))

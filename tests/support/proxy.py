@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from stream.local.process import free_port
 
-ITEM_KEY = b":item:"
+# A write carries the model, which a read does not; a sweep carries no item.
+SIGNS_OF_A_WINDOW = b"EVALSHA", b"fingerprint", b":item:"
 
 
 class Proxy:
@@ -44,7 +45,7 @@ class Proxy:
         with suppress(OSError):
             while data := client.recv(1 << 20):
                 trap = None
-                if b"EVALSHA" in data and ITEM_KEY in data:
+                if all(sign in data for sign in SIGNS_OF_A_WINDOW):
                     trap, self._trap = self._trap, None
                 if trap == "cut":  # some shards get the window, and the others never do
                     server.sendall(data[: len(data) // 2])

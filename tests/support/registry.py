@@ -35,7 +35,8 @@ class _Handler(BaseHTTPRequestHandler):
         if status != 200:
             page = {"error_code": status * 100, "message": "not now"}
         elif not page:
-            status, page = 404, {"error_code": 40403, "message": "Schema not found"}
+            code = 40403 if self.path.startswith("/schemas/ids/") else 404
+            status, page = 404, {"error_code": code, "message": "Not found"}
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(page).encode())

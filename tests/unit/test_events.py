@@ -40,6 +40,7 @@ BAD = [
     ({"item": "a", "successes": 0, "trials": 1e13}, "trials must be from 0 to"),
     (GOOD | {"successes": 1, "trials": 2}, "trials cannot go with a reward"),
     (GOOD | {"ts": 12_345}, "ts is too small"),
+    (GOOD | {"ts": "1970-01-01T00:00:01Z"}, "ts is too small"),
     (GOOD | {"ts": "yesterday"}, "ts must be RFC 3339"),
     ({"case": {"a": "b"}}, "case needs a [network]"),
     (b"", "message cannot be decoded"),

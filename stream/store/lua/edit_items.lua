@@ -8,6 +8,7 @@
 -- Reply    nil if the shard has another model; else { items changed, damaged keys }
 
 local model, action = cmsgpack.unpack(ARGV[1]), ARGV[2]
+check_shard()
 if call('HGET', state_key, 'model') ~= model.fingerprint then return nil end
 
 local edits = {}
@@ -18,8 +19,8 @@ function edits.retire(key, entry)
   return true
 end
 
-function edits.restore(key, entry)
-  if call('HEXISTS', key, 'retired') == 0 then return false end
+function edits.restore(key, entry, item)
+  if not item.retired then return false end
   if call('HLEN', key) == 1 then plan({ 'ZREM', index_key, entry }) end
   plan({ 'HDEL', key, 'retired' })
   return true
@@ -36,7 +37,7 @@ end
 -- A retired item stays, or its next event would bring it back into choices.
 function edits.prune(key, entry, item)
   local idle = item.ts and item.ts < tonumber(ARGV[3])
-  return idle and call('HEXISTS', key, 'retired') == 0 and edits.delete(key, entry, item)
+  return idle and not item.retired and edits.delete(key, entry, item)
 end
 
 -- The evidence that an item already has is kept, on top of its new prior.

@@ -8,6 +8,7 @@
 
 local fingerprint, replacements = ARGV[1], ARGV[2]
 
+check_shard()
 if call('HEXISTS', state_key, 'model') == 0 and call('EXISTS', index_key) == 1 then
   if not replacements then return nil end
   plan_in_batches('HSET', state_key, cmsgpack.unpack(replacements))

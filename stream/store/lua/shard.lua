@@ -12,12 +12,14 @@ local FIRST_ITEM = 6
 local ENTRY_START = state_key:find('state:%d+$') -- all of a shard's keys have one prefix
 local BATCH = 1000 -- values in one command; unpack() fails at 8,000
 local call, pcall_redis, tonumber, unpack = redis.call, redis.pcall, tonumber, unpack
-local exp, min, max = math.exp, math.min, math.max
+local exp, min, max, huge = math.exp, math.min, math.max, math.huge
 
-for place, wanted in ipairs({ 'hash', 'zset', 'hash', 'zset', 'hash' }) do
-  local found = call('TYPE', KEYS[place]).ok
-  if found ~= wanted and found ~= 'none' then
-    return redis.error_reply('DAMAGED ' .. KEYS[place] .. ' is a ' .. found .. ', not a ' .. wanted)
+local function check_shard()
+  for place, wanted in ipairs({ 'hash', 'zset', 'hash', 'zset', 'hash' }) do
+    local found = call('TYPE', KEYS[place]).ok
+    if found ~= wanted and found ~= 'none' then
+      error(redis.error_reply('DAMAGED ' .. KEYS[place] .. ' is a ' .. found .. ', not a ' .. wanted))
+    end
   end
 end
 
@@ -52,30 +54,33 @@ end
 -- An item's hash, as numbers; nil if it is damaged. An item without events has no ts.
 local function read_item(key)
   local text = pcall_redis('HMGET', key,
-    'alpha', 'beta', 'ts', 'since', 'trials', 'successes', 'excess', 'cluster', 'prior')
-  if text.err then return nil end
+    'alpha', 'beta', 'ts', 'since', 'trials', 'successes', 'excess', 'cluster', 'prior', 'retired')
+  if text.err then
+    if text.err:find('WRONGTYPE') then return nil end
+    error(text)
+  end
 
-  local item
+  local item = { alpha = tonumber(text[1]), beta = tonumber(text[2]), ts = tonumber(text[3]),
+    since = tonumber(text[4]), trials = tonumber(text[5]), successes = tonumber(text[6]),
+    cluster = text[8], retired = text[10] ~= false }
   if text[1] or text[2] or text[3] then
-    local alpha, beta, ts = tonumber(text[1]), tonumber(text[2]), tonumber(text[3])
-    local since, trials, successes = tonumber(text[4]), tonumber(text[5]), tonumber(text[6])
-    local excess = not text[7] and 0 or tonumber(text[7])
+    local alpha, beta, ts, since = item.alpha, item.beta, item.ts, item.since
+    local trials, successes, excess = item.trials, item.successes, tonumber(text[7] or 0)
     if not (alpha and beta and ts and since and trials and successes and excess) then return nil end
-    local finite = alpha + beta + ts + since + trials + successes + excess < math.huge
+    local finite = alpha + beta + ts + since + trials + successes + excess < huge
     if not finite or min(alpha, beta, since, ts - since, trials, successes, excess) < 0 then
       return nil
     end
-    item = { alpha = alpha, beta = beta, ts = ts, since = since, trials = trials,
-      successes = successes, excess = excess, cluster = text[8] }
+    if excess > 0 then item.excess = excess end
   else
-    item = { trials = 0, successes = 0, excess = 0, cluster = text[8] }
+    item.trials, item.successes = 0, 0
   end
 
   if text[9] then
-    local alpha, beta = string.match(text[9], '^(%S+) (%S+)')
+    local alpha, beta, members = string.match(text[9], '^(%S+) (%S+) ?(%d*)$')
     alpha, beta = tonumber(alpha), tonumber(beta)
-    if not (alpha and beta and min(alpha, beta) > 0 and alpha + beta < math.huge) then return nil end
-    item.prior_alpha, item.prior_beta = alpha, beta
+    if not (alpha and beta and min(alpha, beta) > 0 and alpha + beta < huge) then return nil end
+    item.prior_alpha, item.prior_beta, item.members = alpha, beta, tonumber(members)
   end
   return item
 end

@@ -13,6 +13,7 @@ local model, header = cmsgpack.unpack(ARGV[1]), cmsgpack.unpack(ARGV[2])
 local rows, ids, rate = ARGV[3], ARGV[4], model.rate
 local ROW_BYTES, ID_BYTES = 72, 16
 
+check_shard()
 local state = call('HMGET', state_key, 'model', 'newest')
 if state[1] ~= model.fingerprint then return nil end
 
@@ -107,7 +108,8 @@ local function plan_item(key, item, update)
 
   if item.ts then
     local hits, misses = evidence_of(model, item)
-    absorb(update, item.ts, item.since, hits, misses - item.excess, item.trials, item.successes)
+    misses = misses - (item.excess or 0)
+    absorb(update, item.ts, item.since, hits, misses, item.trials, item.successes)
   end
 
   local share, misses = prior_share(model, update), update.misses
@@ -116,7 +118,7 @@ local function plan_item(key, item, update)
     'ts', update.ts, 'trials', update.trials, 'successes', update.successes }
   if update.since ~= item.since then add_field(command, 'since', update.since) end
   -- Conversions that came before their impressions: beta never shows them, nor forgets them.
-  if misses < 0 or item.excess > 0 then add_field(command, 'excess', max(-misses, 0)) end
+  if misses < 0 or item.excess then add_field(command, 'excess', max(-misses, 0)) end
   if inherits then add_field(command, 'prior', origin.prior) end
 
   local cluster = item.cluster or origin and origin.cluster
