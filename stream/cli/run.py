@@ -4,6 +4,7 @@ from stream import logs
 from stream.cli import options
 from stream.cli.signals import stop_event
 from stream.config import Settings
+from stream.consumer.memory import tune_for_throughput
 from stream.consumer.recovery import From
 from stream.consumer.service import consume
 from stream.events.times import to_ms
@@ -29,4 +30,5 @@ def _start(text: str) -> str | int:
 def command(settings: Settings, start: From, until_caught_up: bool, change_model: bool) -> None:
     stop = stop_event()
     logs.configure()
+    tune_for_throughput()
     consume(settings, stop, start=start, until_caught_up=until_caught_up, change_model=change_model)

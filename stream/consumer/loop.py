@@ -1,6 +1,5 @@
 """The poll loop: fill one window while the one before it is written, and start over on trouble."""
 
-import gc
 import threading
 import time
 from collections.abc import Mapping
@@ -61,9 +60,6 @@ class Loop:
         return self._subscription.owned
 
     def run(self, stop: threading.Event, until: Goal | None = None) -> None:
-        # Messages hold no cycles, and the collector's passes over them cost a third of the speed.
-        gc.freeze()
-        gc.set_threshold(50 * CHUNK)
         try:
             while not stop.is_set():
                 try:

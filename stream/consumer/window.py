@@ -18,7 +18,7 @@ from stream.store.shards import Partition
 
 # A wide window folds more events into each item; these bound its memory and each script's time.
 MAX_ROWS = 400_000
-MAX_ITEMS = 100_000
+MAX_ITEMS = 100_000  # and ids, which cost a script about as much
 MAX_LETTERS = 10_000
 MAX_LETTER_BYTES = 32 * 1024 * 1024
 
@@ -67,7 +67,7 @@ class Window:
 
     @property
     def full(self) -> bool:
-        crowded = self._rows >= MAX_ROWS or len(self.names) >= MAX_ITEMS
+        crowded = self._rows >= MAX_ROWS or len(self.names) + len(self.ids) >= MAX_ITEMS
         return crowded or len(self.letters) >= MAX_LETTERS or self._letter_bytes >= MAX_LETTER_BYTES
 
     def positions(self) -> dict[Partition, int]:

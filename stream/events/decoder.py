@@ -40,7 +40,7 @@ class Decoder:
     def columns(self, values: Sequence[bytes | None], verdicts: Verdicts) -> Columns:
         try:
             if max(map(len, values), default=0) <= MAX_MESSAGE_BYTES:  # type: ignore[arg-type]
-                return self._usual.columns(list(map(self._decode_usual, values)))
+                return self._usual.columns(list(map(self._decode_usual, values)), all_objects=True)
         except (*_FAILURES, TypeError):  # TypeError is a tombstone
             pass
         records = [self._decode_one(place, value, verdicts) for place, value in enumerate(values)]
@@ -103,9 +103,9 @@ class _Shape:
         except ValueError as error:
             raise SetupError(f"[events] has a path that cannot be used: {error}") from None
 
-    def columns(self, records: Column) -> Columns:
+    def columns(self, records: Column, *, all_objects: bool = False) -> Columns:
         """Anything but an object has no fields: it may belong to an event that is ignored."""
-        if set(map(type, records)) != {self.struct}:
+        if not all_objects and set(map(type, records)) != {self.struct}:
             blank = self.struct()
             records = [record if type(record) is self.struct else blank for record in records]
         columns = {path: list(map(get, records)) for path, get in self._leaves.items()}

@@ -1,6 +1,8 @@
 """Typed columns from raw ones. Each is checked whole, and value by value only if that fails."""
 
+import struct
 from collections.abc import Callable, Container
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -12,14 +14,15 @@ from stream.errors import InputError
 from stream.events.mapping import Column, Columns, Mapping
 from stream.events.times import EARLIEST_EPOCH_S, epoch_ms, to_ms
 from stream.events.verdicts import Reason, Verdicts, quoted
-from stream.model.arrays import Floats, Mask
+from stream.model.arrays import Floats, Mask, floats
 
 MAX_ID_BYTES = 512
 MAX_LISTED_ITEMS = 1000
 
 Kind = Literal["reward", "impression", "conversion"]
 
-_Finite = Annotated[float, Meta(ge=-1e300, le=1e300)]  # bounds are what refuses NaN
+_HUGE = 1e300
+_Number = Annotated[float, Meta(ge=-_HUGE, le=_HUGE)] | bool  # bounds are what refuses NaN
 _ShortText = Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES // 4)]
 _ShortInteger = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
@@ -92,32 +95,38 @@ class Fields:
 
     def numbers(self, field: str) -> Floats:
         """NaN where missing."""
-        if field not in self:
-            return np.full(self.size, np.nan)
-        return np.array(self._typed(field, _Finite | None, "a number"), dtype=np.float64)
+        if (numbers := self._plain_numbers(field)) is not None:
+            return numbers
+        return np.array(self._typed(field, _Number | None, "a number or a boolean"), np.float64)
 
     def rewards(self, low: float, high: float) -> Floats:
         """NaN where missing. False and true are the ends of the range, whatever it is."""
-        column = self._typed("reward", _Finite | bool | None, "a number or a boolean")
-        if (low, high) != (0, 1):
-            column = [high if v is True else low if v is False else v for v in column]
-        return np.array(column, dtype=np.float64)
+        if (low, high) == (0, 1):
+            return self.numbers("reward")
+        column = self._typed("reward", _Number | None, "a number or a boolean")
+        return np.array([high if v is True else low if v is False else v for v in column], float)
 
     def times_ms(self) -> Floats:
         """NaN where missing."""
-        if "ts" not in self:
-            return np.full(self.size, np.nan)
-        stamps = np.full(self.size, np.nan)
-        try:
-            numbers = np.array(msgspec.convert(self.raw("ts"), list[_Finite | None]), np.float64)
-        except msgspec.ValidationError:
-            column = self._typed("ts", _Finite | datetime | None, "RFC 3339 or an epoch number")
-            stamps = np.array([to_ms(v) if type(v) is datetime else None for v in column], float)
-            numbers = np.array([None if type(v) is datetime else v for v in column], float)
-        ts_ms = np.where(np.isnan(numbers), stamps, epoch_ms(numbers))
+        if (numbers := self._plain_numbers("ts")) is not None:
+            ts_ms = epoch_ms(numbers)
+        else:
+            column = self._typed("ts", _Number | datetime | None, "RFC 3339 or an epoch number")
+            is_text = np.array([type(value) is datetime for value in column], bool)
+            ts_ms = np.array([to_ms(v) if type(v) is datetime else v for v in column], float)
+            ts_ms = np.where(is_text, ts_ms, epoch_ms(ts_ms))
         too_small = (ts_ms > 0) & (ts_ms < EARLIEST_EPOCH_S * 1000)
         self.reject(too_small, "ts", "out_of_range", "is too small to be a time after 1973")
         return ts_ms
+
+    def _plain_numbers(self, field: str) -> Floats | None:
+        """The usual case, in which the field is absent throughout or a sound number throughout."""
+        if field not in self:
+            return np.full(self.size, np.nan)
+        with suppress(struct.error):
+            numbers = floats(self._columns[field])
+            return numbers if (np.abs(numbers) <= _HUGE).all() else None
+        return None
 
     def _identifiers(self, field: str, usual: Any, one: Callable[[int, object], Any]) -> Column:
         column = self.raw(field)

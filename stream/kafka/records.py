@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from confluent_kafka import Message
 
 from stream.events.reader import NATIVE, Batch, Headers
-from stream.model.arrays import Ints
+from stream.model.arrays import Ints, floats
 
 
 class Contents(NamedTuple):
@@ -38,10 +37,10 @@ class Records:
         return np.fromiter(self._each(Message.offset), np.int64, len(self))
 
     def batch(self) -> Batch:
-        times = np.fromiter(map(itemgetter(1), self._each(Message.timestamp)), np.int64, len(self))
+        times = [message.timestamp()[1] for message in self.messages]
         return Batch(
             list(self._each(Message.value)),
-            times.astype(np.float64),
+            floats(times),
             lambda: list(self._each(Message.key)),
             lambda: list(self._each(_headers)),
         )

@@ -17,7 +17,7 @@ from stream.kafka.brokers import TIMEOUT_S, Brokers
 from stream.kafka.records import Records
 from stream.store.shards import Partition
 
-CHUNK = 2000  # messages a poll; their Python objects should stay in the processor's cache
+CHUNK = 5000  # messages a poll
 
 # Exact counts depend on these.
 _FIXED = {

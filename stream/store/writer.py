@@ -112,13 +112,11 @@ class Writer:
         """`rows` are the shard's own, and `numbers` their places among the update's."""
         first_id = len(update.row_entries) - len(update.ids)
         ids = [update.ids[i] for i in (numbers[numbers >= first_id] - first_id).tolist()]
-        used = update.row_entries[numbers]
-        if ids:
-            used, places = np.unique(used, return_inverse=True)
-            rows[:, 0] = places + 1
-        else:
-            rows[:, 0] = np.arange(1, len(rows) + 1)
-        entries = [update.entries[i] for i in used.tolist()]
+        used = update.row_entries[numbers].tolist()
+        if ids:  # an item may then have several rows; the places go by its first
+            places = {entry: place for place, entry in enumerate(dict.fromkeys(used), 1)}
+            rows[:, 0], used = [places[entry] for entry in used], list(places)
+        entries = [update.entries[i] for i in used]
         if damaged := self._damaged.get(shard):  # so that a mended item gets its held updates
             entries += set(damaged).difference(entries)
 

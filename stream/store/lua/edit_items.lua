@@ -19,8 +19,8 @@ function edits.retire(key, entry)
   return true
 end
 
-function edits.restore(key, entry, item)
-  if not item.retired then return false end
+function edits.restore(key, entry)
+  if not is_retired(key) then return false end
   if call('HLEN', key) == 1 then plan({ 'ZREM', index_key, entry }) end
   plan({ 'HDEL', key, 'retired' })
   return true
@@ -37,7 +37,7 @@ end
 -- A retired item stays, or its next event would bring it back into choices.
 function edits.prune(key, entry, item)
   local idle = item.ts and item.ts < tonumber(ARGV[3])
-  return idle and not item.retired and edits.delete(key, entry, item)
+  return idle and not is_retired(key) and edits.delete(key, entry, item)
 end
 
 -- The evidence that an item already has is kept, on top of its new prior.

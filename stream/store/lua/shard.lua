@@ -25,10 +25,11 @@ end
 
 -- A script that fails keeps its earlier writes. So writes are planned, and made only once
 -- everything has been read, computed and found to be permitted.
-local planned = {}
+local planned, planned_count = {}, 0
 
 local function plan(command)
-  planned[#planned + 1] = command
+  planned_count = planned_count + 1
+  planned[planned_count] = command
 end
 
 local function plan_in_batches(verb, key, values)
@@ -41,9 +42,9 @@ local function write_planned()
   local permitted = {}
   for i = 1, #planned do
     local verb = planned[i][1]
-    permitted[verb] = permitted[verb] or redis.acl_check_cmd(unpack(planned[i]))
     if not permitted[verb] then
-      error(redis.error_reply('NOPERM this user may not run ' .. verb))
+      permitted[verb] = redis.acl_check_cmd(unpack(planned[i]))
+        or error(redis.error_reply('NOPERM this user may not run ' .. verb))
     end
   end
   for i = 1, #planned do
@@ -52,37 +53,45 @@ local function write_planned()
 end
 
 -- An item's hash, as numbers; nil if it is damaged. An item without events has no ts.
+-- Each call refills the same table, because making one costs a tenth of an update.
+local item = {}
+
 local function read_item(key)
   local text = pcall_redis('HMGET', key,
-    'alpha', 'beta', 'ts', 'since', 'trials', 'successes', 'excess', 'cluster', 'prior', 'retired')
+    'alpha', 'beta', 'ts', 'since', 'trials', 'successes', 'excess', 'cluster', 'prior')
   if text.err then
     if text.err:find('WRONGTYPE') then return nil end
     error(text)
   end
 
-  local item = { alpha = tonumber(text[1]), beta = tonumber(text[2]), ts = tonumber(text[3]),
-    since = tonumber(text[4]), trials = tonumber(text[5]), successes = tonumber(text[6]),
-    cluster = text[8], retired = text[10] ~= false }
+  local alpha, beta, ts, since, trials, successes, excess = false, false, false, false, 0, 0, 0
   if text[1] or text[2] or text[3] then
-    local alpha, beta, ts, since = item.alpha, item.beta, item.ts, item.since
-    local trials, successes, excess = item.trials, item.successes, tonumber(text[7] or 0)
-    if not (alpha and beta and ts and since and trials and successes and excess) then return nil end
-    local finite = alpha + beta + ts + since + trials + successes + excess < huge
-    if not finite or min(alpha, beta, since, ts - since, trials, successes, excess) < 0 then
-      return nil
-    end
-    if excess > 0 then item.excess = excess end
-  else
-    item.trials, item.successes = 0, 0
+    alpha, beta, ts = tonumber(text[1]), tonumber(text[2]), tonumber(text[3])
+    since, trials, successes = tonumber(text[4]), tonumber(text[5]), tonumber(text[6])
+    if text[7] then excess = tonumber(text[7]) end
+    local sound = alpha and beta and ts and since and trials and successes and excess
+      and alpha >= 0 and beta >= 0 and since >= 0 and ts >= since and trials >= 0
+      and successes >= 0 and excess >= 0 and alpha + beta + ts + trials + successes + excess < huge
+    if not sound then return nil end
   end
 
+  local prior_alpha, prior_beta, members = false, false, false
   if text[9] then
-    local alpha, beta, members = string.match(text[9], '^(%S+) (%S+) ?(%d*)$')
-    alpha, beta = tonumber(alpha), tonumber(beta)
-    if not (alpha and beta and min(alpha, beta) > 0 and alpha + beta < huge) then return nil end
-    item.prior_alpha, item.prior_beta, item.members = alpha, beta, tonumber(members)
+    local a, b, count = string.match(text[9], '^(%S+) (%S+) ?(%d*)$')
+    prior_alpha, prior_beta, members = tonumber(a), tonumber(b), tonumber(count) or false
+    local sound = prior_alpha and prior_beta
+      and prior_alpha > 0 and prior_beta > 0 and prior_alpha + prior_beta < huge
+    if not sound then return nil end
   end
+
+  item.alpha, item.beta, item.ts, item.since = alpha, beta, ts, since
+  item.trials, item.successes, item.excess, item.cluster = trials, successes, excess, text[8]
+  item.prior_alpha, item.prior_beta, item.members = prior_alpha, prior_beta, members
   return item
+end
+
+local function is_retired(key)
+  return call('HEXISTS', key, 'retired') == 1
 end
 
 -- The share of an item's prior that is left at its newest event.
@@ -93,8 +102,9 @@ end
 -- The decayed successes and failures in an item's alpha and beta.
 local function evidence_of(model, item)
   local share = prior_share(model, item)
-  return max(item.alpha - (item.prior_alpha or model.prior_alpha) * share, 0),
-    max(item.beta - (item.prior_beta or model.prior_beta) * share, 0)
+  local hits = item.alpha - (item.prior_alpha or model.prior_alpha) * share
+  local misses = item.beta - (item.prior_beta or model.prior_beta) * share
+  return hits > 0 and hits or 0, misses > 0 and misses or 0
 end
 
 -- Each cluster's count of members, and sums of their rate, its square and 1 / trials.

@@ -2,7 +2,8 @@
 --
 -- ARGV[1]  MessagePack of scripts.py's ScriptModel
 -- ARGV[2]  MessagePack of writer.py's Header
--- ARGV[3]  rows of nine doubles, in the order of writer.py's Update; those with an id come last
+-- ARGV[3]  rows of nine doubles, in the order of writer.py's Update; first those without
+--          an id, one for each of the first items in KEYS, and then those with one
 -- ARGV[4]  those rows' ids, 16 bytes each
 --
 -- Reply    nil if the model or an offset is not the expected one; else
@@ -47,6 +48,14 @@ local function absorb(update, ts, since, hits, misses, trials, successes)
   update.trials, update.successes = update.trials + trials, update.successes + successes
 end
 
+-- Two updates as one. Either may be missing.
+local function join(first, second)
+  if not (first and second) then return first or second end
+  absorb(first, second.ts, second.since, second.hits, second.misses, second.trials, second.successes)
+  first.origin = first.origin or second.origin
+  return first
+end
+
 -- Which of the rows with an id are resends, by their place among those rows.
 local function find_resends()
   local resent, fresh, seen = {}, {}, {}
@@ -72,27 +81,32 @@ local function find_resends()
   return resent
 end
 
--- One update for each item, by its place in KEYS.
-local function gather_updates()
-  local updates, applied, resends = {}, 0, 0
-  local resent, plain = find_resends(), #rows / ROW_BYTES - #ids / ID_BYTES
-  local unpack_row, origins = struct.unpack, header.origins
-  for row = 1, #rows / ROW_BYTES do
-    local place, origin, events, ts, since, hits, misses, trials, successes =
-      unpack_row('<ddddddddd', rows, (row - 1) * ROW_BYTES + 1)
-    local update = updates[place]
-    if resent[row - plain] then
-      resends, events = resends + events, 0
-    elseif update then
-      absorb(update, ts, since, hits, misses, trials, successes)
-      update.origin = update.origin or origins[origin]
+local applied, resends, unpack_row, origins = 0, 0, struct.unpack, header.origins
+local plain_rows = #rows / ROW_BYTES - #ids / ID_BYTES
+
+-- Fill a table with a row. Gives the place of the row's item, and the events that it stands for.
+local function read_row(row, into)
+  local place, origin, events
+  place, origin, events, into.ts, into.since, into.hits, into.misses, into.trials, into.successes =
+    unpack_row('<ddddddddd', rows, (row - 1) * ROW_BYTES + 1)
+  into.origin = origins[origin] or false
+  return place, events
+end
+
+-- By the item's place, the sum of its rows with an id that are not resends.
+local function sum_rows_with_ids()
+  local sums, resent, row = {}, find_resends(), {}
+  for number = 1, #ids / ID_BYTES do
+    local place, events = read_row(plain_rows + number, row)
+    if resent[number] then
+      resends = resends + events
     else
-      updates[place] = { ts = ts, since = since, hits = hits, misses = misses, trials = trials,
-        successes = successes, origin = origins[origin] }
+      applied = applied + events
+      sums[place] = join(sums[place], row)
+      if sums[place] == row then row = {} end
     end
-    applied = applied + events
   end
-  return updates, applied, resends
+  return sums
 end
 
 local function add_field(command, field, value)
@@ -108,17 +122,17 @@ local function plan_item(key, item, update)
 
   if item.ts then
     local hits, misses = evidence_of(model, item)
-    misses = misses - (item.excess or 0)
-    absorb(update, item.ts, item.since, hits, misses, item.trials, item.successes)
+    absorb(update, item.ts, item.since, hits, misses - item.excess, item.trials, item.successes)
   end
 
   local share, misses = prior_share(model, update), update.misses
   local command = { 'HSET', key,
-    'alpha', prior_alpha * share + update.hits, 'beta', prior_beta * share + max(misses, 0),
+    'alpha', prior_alpha * share + update.hits,
+    'beta', prior_beta * share + (misses > 0 and misses or 0),
     'ts', update.ts, 'trials', update.trials, 'successes', update.successes }
   if update.since ~= item.since then add_field(command, 'since', update.since) end
   -- Conversions that came before their impressions: beta never shows them, nor forgets them.
-  if misses < 0 or item.excess then add_field(command, 'excess', max(-misses, 0)) end
+  if misses < 0 or item.excess > 0 then add_field(command, 'excess', max(-misses, 0)) end
   if inherits then add_field(command, 'prior', origin.prior) end
 
   local cluster = item.cluster or origin and origin.cluster
@@ -130,21 +144,17 @@ local function plan_item(key, item, update)
   plan(command)
 end
 
-local updates, applied, resends = gather_updates()
-local any_held = call('EXISTS', held_key) == 1
-local newcomers, overconverted = {}, {}
+local with_ids, any_held = sum_rows_with_ids(), call('EXISTS', held_key) == 1
+local newcomers, overconverted, row = {}, {}, {}
 
-for place = FIRST_ITEM, #KEYS do
-  local key, update = KEYS[place], updates[place - FIRST_ITEM + 1]
-  local held = any_held and call('HGET', held_key, key:sub(ENTRY_START))
-  if held then
-    local later = update
-    update = cmsgpack.unpack(held)
-    if later then
-      absorb(update, later.ts, later.since, later.hits, later.misses, later.trials, later.successes)
-      update.origin = update.origin or later.origin
-    end
+for place = 1, #KEYS - FIRST_ITEM + 1 do
+  local key, update = KEYS[FIRST_ITEM + place - 1], with_ids[place]
+  if place <= plain_rows then
+    local _, events = read_row(place, row)
+    applied, update = applied + events, update and join(row, update) or row
   end
+  local held = any_held and call('HGET', held_key, key:sub(ENTRY_START))
+  if held then update = join(cmsgpack.unpack(held), update) end
 
   local item = update and read_item(key)
   if item then
