@@ -4,9 +4,9 @@ from stream import logs
 from stream.cli import options
 from stream.cli.signals import stop_event
 from stream.config import Settings
-from stream.consumer.memory import tune_for_throughput
 from stream.consumer.recovery import From
 from stream.consumer.service import consume
+from stream.consumer.tuning import tune_for_throughput
 from stream.events.times import to_ms
 
 

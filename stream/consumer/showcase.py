@@ -12,7 +12,7 @@ from stream.store.items import index_pages, read_items
 from stream.store.namespace import Namespace
 from stream.store.writer import Update
 
-_TOUR_PAGE = 512
+_TOUR_PAGE = 128
 
 
 class Showcase:

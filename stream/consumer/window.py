@@ -18,7 +18,7 @@ from stream.store.shards import Partition
 
 # A wide window folds more events into each item; these bound its memory and each script's time.
 MAX_ROWS = 400_000
-MAX_ITEMS = 100_000  # and ids, which cost a script about as much
+MAX_ITEMS = 40_000  # and ids. Another client of Redis waits for up to two shards' share of them
 MAX_LETTERS = 10_000
 MAX_LETTER_BYTES = 32 * 1024 * 1024
 

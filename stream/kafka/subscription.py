@@ -76,7 +76,7 @@ class Subscription:
         """Compare `rebalances` afterwards: if it has changed, the result must be dropped."""
         try:
             # consume() waits for a full chunk, so an idle consumer asks for a single message.
-            messages = self._consumer.consume(*((1, 0.1) if self._idle else (CHUNK, 0.005)))
+            messages = self._consumer.consume(*((1, 0.1) if self._idle else (CHUNK, 0.003)))
         except KafkaException as error:
             raise self._brokers.translate(error.args[0]) from None
         self._idle = not messages

@@ -15,7 +15,17 @@ from stream.errors import BetastreamError, RetryError, SetupError
 Command = Sequence[str | bytes | int | float]
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
-_PASSING_CODES = {"BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM", "READONLY", "TRYAGAIN"}
+# WRONGTYPE is no passing fault, but the reading that comes before a retry finds and names the key.
+_PASSING_CODES = {
+    "WRONGTYPE",
+    "BUSY",
+    "MASTERDOWN",
+    "MISCONF",
+    "NOREPLICAS",
+    "OOM",
+    "READONLY",
+    "TRYAGAIN",
+}
 _PASSING_ERRORS = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
@@ -104,6 +114,10 @@ class Connection:
         return (RetryError if passing or isinstance(error, _PASSING_ERRORS) else SetupError)(
             message
         )
+
+
+def is_wrong_type(reply: object) -> bool:
+    return getattr(reply, "status_code", None) == "WRONGTYPE"
 
 
 def _open(url: str, options: dict[str, Any]) -> Redis:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from stream.errors import SetupError
 from stream.model.parameters import Model
-from stream.store.connection import Connection
+from stream.store.connection import Connection, is_wrong_type
 from stream.store.keys import Keys
 
 FORMAT = b"1"
@@ -53,7 +53,10 @@ class Namespace:
 
     def stored_model(self) -> Model | None:
         fields = "format", "model", "importing"
-        version, model, importing = self.connection.one("HMGET", self.keys.meta, *fields)
+        (reply,) = self.connection.send([("HMGET", self.keys.meta, *fields)])
+        if is_wrong_type(reply):
+            raise SetupError(f"{self.keys.meta.decode()} is not a hash; use another namespace")
+        version, model, importing = self.connection.checked(reply)
         if importing:
             raise SetupError(f"namespace {self.name} is half imported; run the import again")
         if version not in (None, FORMAT):

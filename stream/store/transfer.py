@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from stream.errors import InputError, RetryError, SetupError
-from stream.store.connection import Command
+from stream.store.connection import Command, is_wrong_type
 from stream.store.items import PAGE, index_pages
 from stream.store.keys import SHARDS, shard_of
 from stream.store.namespace import FORMAT, Namespace
@@ -101,7 +101,7 @@ def _items(namespace: Namespace) -> Iterator[list[Part]]:
         keys = [namespace.keys.item(entry) for entry in entries]
         replies = namespace.connection.send([("HGETALL", key) for key in keys])
         for key, reply in zip(keys, replies, strict=True):
-            if getattr(reply, "status_code", None) == "WRONGTYPE":
+            if is_wrong_type(reply):
                 raise SetupError(f"{key.decode()} is damaged; mend or delete it first")
         found = zip(entries, map(namespace.connection.checked, replies), strict=True)
         yield [Item(entry.decode(), _text(fields)) for entry, fields in found if fields]

@@ -23,6 +23,7 @@ parser.add_argument("--loads", nargs="+", choices=consuming.LOADS, default=list(
 parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
 parser.add_argument("--events", type=int, default=5_000_000)
 parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--patience", type=float, default=60, help="seconds; a slower peer runs once")
 parser.add_argument("--chart", type=Path, help="write the peers' chart to this SVG file")
 given = parser.parse_args()
 

@@ -29,10 +29,12 @@ def peers(servers, given):
         if name not in given.loads:
             continue
         load = fill(servers.brokers, given.events, items, zipf)
+        race(servers, load, "bare consume()")  # warms the broker up
         runs = results[name] = {contender: [] for contender in given.contenders}
         for _ in range(given.repeats):
-            for contender in runs:
-                runs[contender].append(race(servers, load, contender))
+            for contender, its in runs.items():
+                if not its or given.events / report.speed(its) < given.patience:
+                    its.append(race(servers, load, contender))
         for contender, its in runs.items():
             cpu, memory, start = (median(run[i] for run in its) for i in (1, 2, 3))
             ratio = report.speed(runs["betastream"]) / report.speed(its)
@@ -180,28 +182,33 @@ def features(servers, given):
     )
 
 
-def latency(servers, given, seconds=15):
+def latency(servers, given, seconds=10):
     """10,000 events a second on 1,000 items. One in a hundred is a probe, which a reader awaits."""
-    rows = []
-    for name, contender in (
-        ("betastream", betastream),
-        ("bare consumer", peer(sys.executable, PEERS / "plain.py", "probe")),
-    ):
-        servers.brokers.create(topic := f"latency-{len(rows)}", 4)
-        command, namespace = contender(servers, Load(topic, seconds * 10_000))
-        command = [str(part) for part in command if part != "--until-caught-up"]
-        with Process(command, servers.folder / f"{topic}.log") as process:
-            wait_for(lambda: "reading" in process.log.read_text(), "the consumer")
-            time.sleep(1)
-            with _polling(servers.redis.url, f"{namespace}:item:probe") as reads:
-                sent = _paced(servers.brokers.hosts, topic, seconds)
-                time.sleep(1)
-        _, seen_at, counts = np.array(reads).T
-        delays = (seen_at[np.searchsorted(counts, np.arange(len(sent)) + 1)] - sent)[100:] * 1000
-        rows.append([name, *(f"{ms:.1f}" for ms in np.percentile(delays, [50, 99]))])
-    report.table(
-        "From produce to visible in Redis, at 10,000 events/s", ["", "Median ms", "p99 ms"], rows
-    )
+    bare = peer(sys.executable, PEERS / "plain.py", "probe")
+    delays = {"betastream": [], "bare consumer": []}
+    for turn in range(1 + given.repeats):
+        for name, contender in zip(delays, (betastream, bare), strict=True):
+            measured = _delays_ms(servers, contender, seconds)
+            delays[name] += measured if turn else []  # the first turn warms the broker's JIT up
+    rows = [[n, *(f"{ms:.1f}" for ms in np.percentile(d, [50, 99]))] for n, d in delays.items()]
+    title = "From produce to visible in Redis, at 10,000 events/s"
+    report.table(title, ["", "Median ms", "p99 ms"], rows)
+
+
+def _delays_ms(servers, contender, seconds):
+    redis.Redis.from_url(servers.redis.url).flushall()
+    servers.brokers.create(topic := f"latency-{time.time_ns()}", 4)
+    command, namespace = contender(servers, Load(topic, seconds * 10_000))
+    command = [part for part in command if part != "--until-caught-up"]
+    with Process(command, servers.folder / f"{topic}.log") as process:
+        wait_for(lambda: "reading" in process.log.read_text(), "the consumer")
+        time.sleep(1)
+        with _polling(servers.redis.url, f"{namespace}:item:probe") as reads:
+            sent = _paced(servers.brokers.hosts, topic, seconds)
+            wait_for(lambda: reads[-1][2] == len(sent), "the last probe")
+    _, seen_at, counts = np.array(reads).T
+    delays = seen_at[np.searchsorted(counts, np.arange(len(sent)) + 1)] - sent
+    return (delays[100:] * 1000).tolist()  # the first second opens connections
 
 
 def _paced(hosts, topic, seconds):

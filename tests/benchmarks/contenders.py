@@ -1,11 +1,13 @@
 """Each way of draining a topic into Redis, run as a process of its own and timed from outside."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -82,6 +84,15 @@ CONTENDERS = {
 }
 
 
+def _peak_mb(pid):
+    """Sampled until the process ends: rusage would count the memory that it was forked with."""
+    peak_kb = 0
+    while found := re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
+        peak_kb = int(found[1])
+        time.sleep(0.05)
+    return peak_kb * 1024 / 1e6
+
+
 def race(servers, load, contender, check=True, **options):
     """Empties Redis, drains the load, and compares the result with the oracle."""
     client = redis.Redis.from_url(servers.redis.url, protocol=2, socket_timeout=60)
@@ -96,6 +107,7 @@ def race(servers, load, contender, check=True, **options):
         ) as child,
     ):  # fmt: skip
         processes = psutil.Process(child.pid), psutil.Process(servers.redis.pid)
+        peak = ThreadPoolExecutor(1).submit(_peak_mb, child.pid)
         for line in child.stdout:
             said.append(line)
             for mark in "reading", "caught up":
@@ -104,7 +116,7 @@ def race(servers, load, contender, check=True, **options):
                         time.perf_counter(),
                         sum(sum(p.cpu_times()[:2]) for p in processes),
                     )
-        _, status, usage = os.wait4(child.pid, 0)
+        memory_mb, status = peak.result(), child.wait()
     assert (status, len(marks)) == (0, 2), "".join(said)
 
     (began, cpu_before), (ended, cpu_after) = marks["reading"], marks["caught up"]
@@ -112,4 +124,4 @@ def race(servers, load, contender, check=True, **options):
     if check and contender != "bare consume()":
         load.check(servers.redis.url, namespace)
     speed, cpu_us = load.events / (ended - began), (cpu_after - cpu_before) / load.events * 1e6
-    return Run(speed, cpu_us, usage.ru_maxrss / 1000, began - launched, used, namespace)
+    return Run(speed, cpu_us, memory_mb, began - launched, used, namespace)

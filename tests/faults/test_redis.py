@@ -194,6 +194,21 @@ def test_one_deleted_offset_counts_nothing_twice_and_says_so(rig):
     rig.verify()
 
 
+@pytest.mark.parametrize("part", ["index", "ledger", "held"])
+def test_foreign_key_in_place_of_a_shards_own_is_named_and_nothing_is_half_written(rig, part):
+    consumer, client = rig.start(), connect(rig.redis)
+    rig.catch_up()
+    key = f"{rig.namespace}:{part}:{shard_of(b'item:a')}"
+    client.set(key, "not ours")
+    rig.feed([{"item": "a", "reward": 1, "event_id": 1, "ts": traffic.START_MS}])
+    assert consumer.wait() == 1
+    assert f"{key} is a string" in consumer.log.read_text()
+    assert not client.exists(f"{rig.namespace}:item:a")
+    client.delete(key)
+    rig.start()
+    rig.verify()
+
+
 def test_damaged_keys_are_named_and_left_alone_while_others_go_on(rig):
     consumer, client = rig.start(), connect(rig.redis)
     rig.feed(traffic.rewards(1000, items=20))

@@ -14,25 +14,33 @@ local model, header = cmsgpack.unpack(ARGV[1]), cmsgpack.unpack(ARGV[2])
 local rows, ids, rate = ARGV[3], ARGV[4], model.rate
 local ROW_BYTES, ID_BYTES = 72, 16
 
-check_shard()
-local state = call('HMGET', state_key, 'model', 'newest')
+local function add_pair(list, first, second)
+  local n = #list
+  list[n + 1], list[n + 2] = first, second
+end
+
+local moves, wanted = header.moves, { 'model', 'newest' }
+for i = 1, #moves do wanted[2 + i] = 'offset:' .. moves[i][1] end
+local state = {}
+for first = 1, #wanted, BATCH do
+  local found = call('HMGET', state_key, unpack(wanted, first, min(first + BATCH - 1, #wanted)))
+  for i = 1, #found do state[first + i - 1] = found[i] end
+end
 if state[1] ~= model.fingerprint then return nil end
 
+local newest, changes = max(tonumber(state[2]) or 0, header.newest), {}
+if newest ~= tonumber(state[2]) then changes = { 'newest', newest } end
+
 -- Any difference refuses the call: a woken consumer is behind, and a restored Redis is too.
-local positions = {}
-for _, move in ipairs(header.moves) do
-  local partition, expected, offset, clock = unpack(move)
-  if (call('HGET', state_key, 'offset:' .. partition) or '') ~= expected then return nil end
+for i = 1, #moves do
+  local partition, expected, offset, clock = unpack(moves[i])
+  if (state[2 + i] or '') ~= expected then return nil end
   if offset ~= expected then
-    local n = #positions
-    positions[n + 1], positions[n + 2] = 'offset:' .. partition, offset
-    positions[n + 3], positions[n + 4] = 'clock:' .. partition, clock
+    add_pair(changes, wanted[2 + i], offset)
+    add_pair(changes, 'clock:' .. partition, clock)
   end
 end
-plan_in_batches('HSET', state_key, positions)
-
-local newest = max(tonumber(state[2]) or 0, header.newest)
-if newest ~= tonumber(state[2]) then plan({ 'HSET', state_key, 'newest', newest }) end
+plan_in_batches('HSET', state_key, changes)
 
 -- Add evidence to an update. The older of the two is decayed, so nothing is ever scaled up.
 local function absorb(update, ts, since, hits, misses, trials, successes)
@@ -72,8 +80,8 @@ local function find_resends()
       if scores[i] or seen[id] then
         resent[before + i] = true
       else
-        local n = #fresh
-        seen[id], fresh[n + 1], fresh[n + 2] = true, score, id
+        seen[id] = true
+        add_pair(fresh, score, id)
       end
     end
   end
@@ -109,11 +117,6 @@ local function sum_rows_with_ids()
   return sums
 end
 
-local function add_field(command, field, value)
-  local n = #command
-  command[n + 1], command[n + 2] = field, value
-end
-
 local function plan_item(key, item, update)
   local origin = update.origin
   local inherits = origin and origin.prior and not item.ts and not item.prior_alpha
@@ -130,22 +133,22 @@ local function plan_item(key, item, update)
     'alpha', prior_alpha * share + update.hits,
     'beta', prior_beta * share + (misses > 0 and misses or 0),
     'ts', update.ts, 'trials', update.trials, 'successes', update.successes }
-  if update.since ~= item.since then add_field(command, 'since', update.since) end
+  if update.since ~= item.since then add_pair(command, 'since', update.since) end
   -- Conversions that came before their impressions: beta never shows them, nor forgets them.
-  if misses < 0 or item.excess > 0 then add_field(command, 'excess', max(-misses, 0)) end
-  if inherits then add_field(command, 'prior', origin.prior) end
+  if misses < 0 or item.excess > 0 then add_pair(command, 'excess', max(-misses, 0)) end
+  if inherits then add_pair(command, 'prior', origin.prior) end
 
   local cluster = item.cluster or origin and origin.cluster
   if cluster then
-    if not item.cluster then add_field(command, 'cluster', cluster) end
+    if not item.cluster then add_pair(command, 'cluster', cluster) end
     tally(model, item.cluster, item.trials, item.successes, -1)
     tally(model, cluster, update.trials, update.successes, 1)
   end
   plan(command)
 end
 
-local with_ids, any_held = sum_rows_with_ids(), call('EXISTS', held_key) == 1
-local newcomers, overconverted, row = {}, {}, {}
+local with_ids, any_held = sum_rows_with_ids(), call('HLEN', held_key) > 0
+local newcomers, overconverted, damaged, row = {}, {}, {}, {}
 
 for place = 1, #KEYS - FIRST_ITEM + 1 do
   local key, update = KEYS[FIRST_ITEM + place - 1], with_ids[place]
@@ -160,20 +163,20 @@ for place = 1, #KEYS - FIRST_ITEM + 1 do
   if item then
     plan_item(key, item, update)
     if held then plan({ 'HDEL', held_key, key:sub(ENTRY_START) }) end
-    if not item.ts then
-      local n = #newcomers
-      newcomers[n + 1], newcomers[n + 2] = '0', key:sub(ENTRY_START)
-    end
+    if not item.ts then add_pair(newcomers, '0', key:sub(ENTRY_START)) end
     if update.successes > update.trials * (1 + 1e-9) then
       overconverted[#overconverted + 1] = key:sub(ENTRY_START)
     end
   elseif update then
     -- The damaged key is left as it is, and its neighbours go on.
     plan({ 'HSET', held_key, key:sub(ENTRY_START), cmsgpack.pack(update) })
+    damaged[#damaged + 1] = key:sub(ENTRY_START)
   end
 end
 
+-- Reading a key fails if its type is wrong, and the index is the only one not yet read.
+if #newcomers > 0 then call('ZCARD', index_key) end
 plan_in_batches('ZADD', index_key, newcomers)
 plan_moments()
 write_planned()
-return { applied, resends, call('HKEYS', held_key), overconverted }
+return { applied, resends, any_held and call('HKEYS', held_key) or damaged, overconverted }

@@ -3,13 +3,14 @@
 Like every peer it takes HOSTS TOPIC EVENTS REDIS_PORT, and says when it is reading and caught up.
 """
 
-import gc
 import sys
 import uuid
 
 import msgspec
 import redis
 from confluent_kafka import Consumer
+
+from stream.consumer.tuning import tune_for_throughput
 
 UPDATE = """
 local reward, ts, rate = tonumber(ARGV[1]), tonumber(ARGV[2]), math.log(0.99) / 86400000
@@ -30,7 +31,7 @@ class Event(msgspec.Struct, gc=False):
 
 
 def main(mode, hosts, topic, events, redis_port):
-    gc.disable()
+    tune_for_throughput()  # and the same fetch settings, so that this is a true ceiling
     client, decode = (
         redis.Redis(port=int(redis_port), protocol=2),
         msgspec.json.Decoder(Event).decode,
@@ -51,7 +52,7 @@ def main(mode, hosts, topic, events, redis_port):
             if message is not None and b"probe" in message.value():
                 client.hincrby("peer:item:probe", "trials")
             continue
-        messages = consumer.consume(2000, 0.005)
+        messages = consumer.consume(5000, 0.005)
         left -= len(messages)
         if mode == "lua":
             pipeline = client.pipeline(transaction=False)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 from contextlib import suppress
 
 _MIB = 1024 * 1024
@@ -16,6 +17,8 @@ def tune_for_throughput() -> None:
     # Messages hold no cycles, so the collector's passes over them are wasted.
     gc.freeze()
     gc.set_threshold(100_000)
+    # The committer needs the interpreter briefly and often, between waits for Redis.
+    sys.setswitchinterval(0.001)
     # Left alone, glibc gives each window's memory back and then faults it in again, page by page.
     with suppress(AttributeError):  # another C library
         for parameter, size in _GLIBC.values():
