@@ -13,16 +13,11 @@ RUN --mount=type=cache,target=/root/.cache/pip \
     && /opt/betastream/bin/pip uninstall --yes pip setuptools
 
 FROM ${BASE}
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libjemalloc2 \
-    && rm -rf /var/lib/apt/lists/* \
-    && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin betastream
+RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin betastream
 COPY --from=build /opt/betastream /opt/betastream
 COPY --chmod=644 deploy/healthcheck.py /opt/betastream/healthcheck.py
 
-# Given a bare name, the loader finds the library in this architecture's own folder.
-ENV LD_PRELOAD=libjemalloc.so.2 \
-    PATH=/opt/betastream/bin:$PATH \
+ENV PATH=/opt/betastream/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     BETASTREAM_HOST=0.0.0.0
 

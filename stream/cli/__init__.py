@@ -60,5 +60,6 @@ def main() -> None:
     try:
         betastream(prog_name="betastream")
     except BetastreamError as error:
-        line = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-        sys.exit(f"Error: {line}")
+        from stream.cli.output import printable
+
+        sys.exit(f"Error: {printable(str(error))}")

@@ -52,6 +52,7 @@ def command(
         with reading(file, mapping, model) as messages:
             show(messages)
     else:
+        output.notes.print(f"The latest messages of topic {topic} (FILE may be - for a pipe):")
         latest, origins = _latest(settings, topic, last)
         show(iter(latest), origins)
     summary = ", ".join(f"{count:,} {outcome}" for outcome, count in totals.items())

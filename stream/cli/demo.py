@@ -2,7 +2,7 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from stream.cli.signals import interrupt_on_endings
 from stream.cli.top import best
 from stream.config import Settings
 from stream.demo import stack, traffic
+from stream.demo.traffic import Visits
 from stream.events.times import to_ms
 from stream.files.lines import Message
 from stream.files.source import File, sendable
@@ -27,7 +28,7 @@ from stream.store.shards import read_shards
 
 SECONDS = 16
 VISITORS_PER_S = 4000
-HALF_LIFE = "1.5s"
+BRISK_DECAY = {"BETASTREAM_MODEL_HALF_LIFE": "1.5s"}
 
 # The embedded broker keeps 5 MiB a partition, and drops the oldest without a word.
 _UNREAD_BYTES = 3 * 1024 * 1024
@@ -43,36 +44,43 @@ _RECORD_OVERHEAD = 100
 def command(settings: Settings, file: File | None, keep: bool, seconds: float) -> None:
     """Simulated visitors are shown one of five items, and the best one changes half way."""
     interrupt_on_endings()
-    topic = settings.topics[0]
-    arguments, environment = [f"--half-life={HALF_LIFE}"], {}
-    if file:  # the user's model and mapping apply, but never the user's servers
-        config = click.get_current_context().params["config_file"]
-        sections = tuple(
-            f"BETASTREAM_{name}" for name in ("MODEL_", "POOLING_", "EVENTS_", "GAMMA", "NETWORK")
-        )
-        environment = {name: text for name, text in os.environ.items() if name.startswith(sections)}
-        arguments = [f"--config={config}"] if config else []
-
-    with (
-        suppress(KeyboardInterrupt),
-        stack.running(topic, *arguments, environment=environment) as up,
-    ):
-        sent = _replay(up, settings, file) if file else _simulate(up, seconds)
-        _summarise(up, sent)
+    with suppress(KeyboardInterrupt), stack.servers() as servers, ExitStack() as running:
+        own = stack.consuming(servers, "betastream", settings.topics[0], _users_settings())
+        visits: Visits | None = None
+        if file:
+            up = running.enter_context(own)
+            _summarise(up, _replay(up, settings, file))
+        else:
+            up = running.enter_context(stack.consuming(servers, "demo", "demo", BRISK_DECAY))
+            client = running.enter_context(Client(up.redis, "demo", max_age_s=0.2))
+            reporter = running.enter_context(Reporter(up.brokers.hosts, up.topic))
+            rng, placements = np.random.default_rng(), [traffic.HEADLINES]
+            visits = traffic.visit(client, reporter, rng, placements, VISITORS_PER_S, seconds / 2)
+            sent = _watch(visits, client, seconds)
+            reporter.flush()
+            _summarise(up, sent)
         if keep:
-            output.console.print(_addresses(up), soft_wrap=True)
+            up = up if file else running.enter_context(own)
+            output.console.print(_addresses(up, visitors=not file), soft_wrap=True)
             while True:
                 up.consumer.check()
-                time.sleep(0.5)
+                next(visits) if visits else time.sleep(0.5)
 
 
-def _simulate(up: stack.Stack, seconds: float) -> int:
-    client, reporter = Client(up.redis.url, max_age_s=0.2), Reporter(up.brokers.hosts, up.topic)
-    rng = np.random.default_rng()
-    visits = traffic.visit(client, reporter, rng, [traffic.HEADLINES], VISITORS_PER_S, seconds / 2)
+def _users_settings() -> dict[str, str]:
+    """The user's model and mapping apply to the user's events, but never the user's servers."""
+    sections = "MODEL_", "POOLING_", "EVENTS_", "METRICS_", "GAMMA", "NETWORK"
+    prefixes = tuple(f"BETASTREAM_{section}" for section in sections)
+    variables = {name: text for name, text in os.environ.items() if name.startswith(prefixes)}
+    config = click.get_current_context().params["config_file"]
+    return variables | ({"BETASTREAM_CONFIG": str(config)} if config else {})
+
+
+def _watch(visits: Visits, client: Client, seconds: float) -> int:
+    """Show the posteriors following the truth. Gives the number of visits."""
     recent: deque[list[str]] = deque(maxlen=10)
     sent, draw_at_s, terminal = 0, 0.0, output.console.is_terminal
-    with client, reporter, Live(console=output.console, auto_refresh=False) as live:
+    with Live(console=output.console, auto_refresh=False) as live:
         for elapsed_s, era, shown in visits:
             rates = traffic.HEADLINES.true_rates(era)
             sent += len(shown)
@@ -95,7 +103,7 @@ def _simulate(up: stack.Stack, seconds: float) -> int:
     return sent
 
 
-def _replay(up: stack.Stack, settings: Settings, file: File) -> int:
+def _replay(up: stack.Pipeline, settings: Settings, file: File) -> int:
     sender = Sender(up.brokers)
 
     def paced(messages: Iterator[Message]) -> Iterator[Message]:
@@ -111,7 +119,7 @@ def _replay(up: stack.Stack, settings: Settings, file: File) -> int:
         return send_all(sender, up.topic, paced(messages))
 
 
-def _summarise(up: stack.Stack, sent: int) -> None:
+def _summarise(up: stack.Pipeline, sent: int) -> None:
     up.catch_up()
     shards = read_shards(up.namespace)
     at_ms = max(shard.newest_ms for shard in shards) or to_ms()
@@ -126,12 +134,12 @@ def _summarise(up: stack.Stack, sent: int) -> None:
         output.console.print("`betastream check FILE` says why each dead letter is one.")
 
 
-def _addresses(up: stack.Stack) -> str:
-    return f"""
-Still running; Ctrl-C stops everything. In another terminal:
-
-  export BETASTREAM_KAFKA={up.brokers.hosts} BETASTREAM_REDIS={up.redis.url}
-  export BETASTREAM_TOPIC={up.topic}
-  echo '{{"item": "mine", "reward": 1}}' | betastream send
-  betastream top --watch
-  curl {up.consumer.url}/metrics"""
+def _addresses(up: stack.Pipeline, *, visitors: bool) -> str:
+    variables = {"BETASTREAM_KAFKA": up.brokers.hosts, "BETASTREAM_REDIS": up.redis}
+    variables |= {"BETASTREAM_TOPIC": up.topic, **stack.QUICK_GROUP}
+    lines = [f"export {name}={text}" for name, text in variables.items()]
+    lines += ["""echo '{"item": "mine", "reward": 1}' | betastream send""", "betastream show mine"]
+    lines += [f"curl {up.consumer.url}/metrics"]
+    lines += ["betastream top --watch --namespace demo  # the visitors go on"] * visitors
+    heading = "\nA consumer is waiting for your events; Ctrl-C stops it all. In another terminal:\n"
+    return "\n  ".join([heading, *lines])

@@ -47,6 +47,8 @@ def export(settings: Settings, file: Path, at: datetime | None) -> None:
     """Save the learned network as BIF, to FILE or standard output."""
     from stream.network.agrum import to_bif
 
+    if file.exists() and file.suffix.lower() != ".bif":
+        raise InputError(f"{file} exists, and is not a .bif file to replace")
     network, tables = _read(settings, at)
     text = to_bif(network, _probabilities(tables))
     try:

@@ -16,5 +16,5 @@ from stream.store.namespace import Namespace
 def command(settings: Settings, idle_s: float, context: str | None) -> None:
     """Retired items, and seeded ones that have had no event, are kept."""
     edited = prune(Namespace(settings.redis, settings.namespace), to_ms() - idle_s * 1000, context)
-    output.notes.print(f"Deleted {edited.items:,} items.")
+    output.notes.print(f"Deleted {output.counted(edited.items, 'item')}.")
     output.refuse_damage(edited.damaged)

@@ -4,6 +4,7 @@ from stream.cli import options, output
 from stream.config import Settings
 from stream.store import keys
 from stream.store.edits import edit
+from stream.store.items import read_items
 from stream.store.namespace import Namespace
 
 
@@ -23,5 +24,10 @@ def command(
     entries = [keys.entry(context, item) for item in items]
     edited = edit(namespace, "restore" if undo else "delete" if delete else "retire", entries)
     verb = "Brought back" if undo else "Deleted" if delete else "Retired"
-    output.notes.print(f"{verb} {edited.items:,} of {len(set(entries)):,} items.")
+    output.notes.print(f"{verb} {output.counted(edited.items, 'item')}.")
+    if not (undo or delete):
+        for record in read_items(namespace, namespace.model(), entries).records:
+            if not record.ts_ms:
+                note = f"{record.item} has had no event here; check its spelling and --context."
+                output.notes.print(output.printable(note))
     output.refuse_damage(edited.damaged)

@@ -4,8 +4,8 @@ from stream import logs
 from stream.cli import options
 from stream.cli.signals import stop_event
 from stream.config import Settings
-from stream.consumer.recovery import From
 from stream.consumer.service import consume
+from stream.consumer.starts import From
 from stream.consumer.tuning import tune_for_throughput
 from stream.events.times import to_ms
 

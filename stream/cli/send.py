@@ -28,7 +28,7 @@ def command(settings: Settings, file: File) -> None:
         brokers.require([topic])
         shown = _with_progress(messages, file.path) if output.notes.is_terminal else messages
         sent = send_all(Sender(brokers), topic, shown)
-    output.notes.print(f"Sent {sent:,} events to {topic}.")
+    output.notes.print(f"Sent {output.counted(sent, 'event')} to {topic}.")
 
 
 def _with_progress(messages: Iterator[Message], path: Path) -> Iterator[Message]:

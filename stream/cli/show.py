@@ -46,7 +46,7 @@ def command(
         "mean": f"{p.mean:.4f}",
         f"95% {interval}": output.interval(p),
         "observed": f"{output.count(p.successes)} of {output.count(p.trials)}, before decay",
-        "last event": output.moment(p.ts_ms) if p.ts_ms else "none yet",
+        "last event": output.moment(p.ts_ms) if p.ts_ms else "none under this name and --context",
         "prior": f"Beta({p.prior_alpha:.6g}, {p.prior_beta:.6g}), {_reason(client.model(), p)}",
         "warning": "more conversions than impressions" if p.successes > p.trials else None,
     }

@@ -40,7 +40,7 @@ def command(
         elif live.is_started:
             live.update(output.leaderboard(posteriors), refresh=True)
         else:
-            output.console.print(output.leaderboard(posteriors) if posteriors else "No items yet.")
+            output.console.print(output.leaderboard(posteriors) if posteriors else "No items here.")
         return damaged
 
     if not watch:

@@ -1,23 +1,21 @@
 """Finding out where to read: on assignment, after any error, and after Redis or Kafka lost data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import product
-from typing import Literal
 
 import numpy as np
 import structlog
 
 from stream.consumer.positions import Positions
-from stream.errors import RetryError, SetupError
+from stream.consumer.starts import Starts
+from stream.errors import RetryError
 from stream.events.times import to_ms
 from stream.kafka.brokers import Brokers
 from stream.kafka.subscription import Subscription
 from stream.model.arrays import Ints
 from stream.model.parameters import Model
-from stream.store.namespace import Loss, LossCause, Namespace, Start, fingerprint
+from stream.store.namespace import Loss, LossCause, Namespace, fingerprint
 from stream.store.shards import Partition, Shard, open_shards, read_shards
-
-From = Literal["earliest", "latest"] | int | None  # an int is a time in epoch ms
 
 log = structlog.get_logger()
 
@@ -29,13 +27,13 @@ class Recovery:
         model: Model,
         brokers: Brokers,
         subscription: Subscription,
-        wish: From,
+        starts: Starts,
     ) -> None:
         self._namespace = namespace
         self._model = model
         self._brokers = brokers
         self._subscription = subscription
-        self._wish = wish
+        self._starts = starts
 
     def load(self, topics: Sequence[str]) -> tuple[Positions, Ints]:
         """The stored offsets of our partitions, and those to put in their place before reading."""
@@ -43,7 +41,7 @@ class Recovery:
         if missing := set(topics).difference(partition.topic for partition in topology):
             log.warning("waiting for a deleted topic to come back", topics=sorted(missing))
         shards = self._open_shards(topology)
-        starts = self._starts(topology, shards)
+        starts = self._starts.settle(topology, any_offsets=any(shard.offsets for shard in shards))
         owned = [p for p in topology if (p.topic, p.number) in self._subscription.owned]
         positions = Positions(topology, owned, shards)
 
@@ -57,11 +55,7 @@ class Recovery:
                 if partition in shard.clocks_ms and partition not in shard.offsets:
                     self._report_gone(partition, shards, end, number)
                     offsets[number] = end
-            np.maximum(
-                offsets,
-                dict(enumerate(starts[partition.log])).get(partition.number, 0),
-                out=offsets,
-            )
+            np.maximum(offsets, starts[partition], out=offsets)
             if offsets.min() < low:
                 self._report("retention", partition, int(offsets.min()), low)
             if offsets.max() > end:
@@ -86,52 +80,6 @@ class Recovery:
         if not open_shards(self._namespace, closed, ours):
             raise RetryError("a shard has lost its offsets")
         return read_shards(self._namespace)
-
-    def _starts(self, topology: list[Partition], shards: list[Shard]) -> dict[str, list[int]]:
-        """By topic, the offsets at which reading began. The first consumer to meet one decides."""
-        cluster = self._brokers.cluster_id
-        while True:
-            starts = self._namespace.starts()
-            known = {name: first for start in starts for name, first in start.offsets.items()}
-            moved = bool(starts) and starts[-1].cluster != cluster
-            unmet = [partition for partition in topology if moved or partition.log not in known]
-            if not unmet:
-                self._wish = (
-                    None  # --from is for the start of this process, not for later surprises
-                )
-                return known
-            if moved and self._wish is None:  # it may be a mirror, whose events are counted already
-                raise SetupError(
-                    f"namespace {self._namespace.name} has been reading another Kafka cluster; "
-                    "say with --from where the uncounted events start in this one"
-                )
-            is_new = not starts and not any(shard.offsets for shard in shards)
-            if moved or (is_new and not self._subscription.has_commits(unmet)):
-                offsets = self._wished(unmet)
-            else:
-                offsets = self._earliest(unmet, known)
-            firsts = {p.log: [offsets[q] for q in unmet if q.log == p.log] for p in unmet}
-            self._namespace.propose_start(len(starts), Start(cluster, firsts))
-
-    def _wished(self, partitions: list[Partition]) -> dict[Partition, int]:
-        if isinstance(self._wish, int):
-            return self._brokers.offsets_at(partitions, self._wish)
-        return (self._brokers.ends if self._wish == "latest" else self._brokers.starts)(partitions)
-
-    def _earliest(self, unmet: list[Partition], known: Iterable[str]) -> dict[Partition, int]:
-        offsets = self._brokers.starts(unmet)
-        for topic in {partition.topic for partition in unmet}:
-            partitions = [partition for partition in unmet if partition.topic == topic]
-            if any(name.startswith(f"{topic}:") for name in known):
-                log.warning("the topic was re-created; reading the new one whole", topic=topic)
-            elif self._subscription.has_commits(partitions):
-                log.warning("Redis has lost its offsets; rebuilding from the topic", topic=topic)
-                offsets |= dict.fromkeys(partitions, 0)  # so that what has expired is a loss
-            else:
-                log.warning(
-                    "a topic was added; reading it whole, whatever --from says", topic=topic
-                )
-        return offsets
 
     def _report_gone(self, partition: Partition, shards: list[Shard], end: int, shard: int) -> None:
         """The shard may have been anywhere up to the end, so only there is it safe to go on."""

@@ -13,8 +13,9 @@ from stream.consumer.goal import Goal
 from stream.consumer.ledger import Horizon
 from stream.consumer.loop import Loop
 from stream.consumer.monitor import Monitor
-from stream.consumer.recovery import From, Recovery
+from stream.consumer.recovery import Recovery
 from stream.consumer.showcase import Showcase
+from stream.consumer.starts import From, Starts
 from stream.errors import SetupError
 from stream.events.mapping import Mapping
 from stream.events.reader import Reader
@@ -60,7 +61,8 @@ def consume(
     committer.dead_letters.prepare()
 
     subscription = Subscription(brokers, namespace.name, topics)
-    recovery = Recovery(namespace, model, brokers, subscription, start)
+    starts = Starts(namespace, brokers, subscription, start)
+    recovery = Recovery(namespace, model, brokers, subscription, starts)
     loop = Loop(subscription, readers, native, recovery, committer, metrics)
     horizon = Horizon(seconds(settings.events.id_window) * 1000)
     monitor = Monitor(namespace, brokers, topics, loop, showcase, horizon, metrics.snapshot)

@@ -82,10 +82,8 @@ class Window:
         order = np.argsort(places.astype(np.int16), kind="stable")
         places, offsets = places[order], records.offsets[order]
         same = places[1:] == places[:-1]
-        repeats = (offsets < self.ends[places]).any() or (
-            same & (offsets[1:] <= offsets[:-1])
-        ).any()
-        if repeats or places[0] < 0:
+        backwards = (offsets < self.ends[places]).any() or (np.diff(offsets)[same] <= 0).any()
+        if backwards or places[0] < 0:
             raise RetryError(f"Kafka repeated offsets of topic {records.topic}")
         last = np.append(~same, True)
         self.ends[places[last]] = offsets[last] + 1
@@ -106,10 +104,8 @@ class Window:
             has_id = np.fromiter(map(bool, found.ids), bool, size)
             ids = np.where(has_id, np.arange(size) + len(self.ids), -1)
             self.ids += found.ids
-        items, leads = (
-            _numbered(self.names, found.names, size),
-            np.diff(found.places, prepend=-1) > 0,
-        )
+        items = _numbered(self.names, found.names, size)
+        leads = np.diff(found.places, prepend=-1) > 0
         where = places[found.places], records.offsets[found.places]
         amounts = found.ts_ms, found.trials, found.successes
         self._chunks.append(Rows(*where, items, origins, ids, leads, *amounts))

@@ -1,8 +1,8 @@
-"""The whole pipeline on loopback: the embedded broker, a real Redis and the real consumer."""
+"""The embedded broker, a real Redis and the real consumer, on loopback until a block ends."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +13,17 @@ from stream.local.servers import ConsumerProcess, RedisServer
 from stream.store.namespace import Namespace
 from stream.store.shards import has_applied
 
-NAMESPACE = "betastream"
+
+class Servers(NamedTuple):
+    brokers: Brokers
+    redis: RedisServer
+    folder: Path
 
 
-class Stack(NamedTuple):
+class Pipeline(NamedTuple):
     brokers: Brokers
     topic: str
-    redis: RedisServer
+    redis: str
     consumer: ConsumerProcess
     namespace: Namespace
 
@@ -43,20 +47,30 @@ class Stack(NamedTuple):
         return wait_for(complete, "the consumer's metrics")
 
 
+# The embedded broker makes a classic group wait three seconds for more members.
+QUICK_GROUP = {"BETASTREAM_KAFKA_OPTION_GROUP_PROTOCOL": "consumer"}
+
+
 @contextmanager
-def running(topic: str, *arguments: str, environment: dict[str, str]) -> Iterator[Stack]:
-    """With more `arguments` for `betastream run`. No process outlives the block."""
-    with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="betastream-")))
-        redis = cleanup.enter_context(RedisServer(folder))
-        brokers = Brokers(cleanup.enter_context(embedded_broker()), {})
-        where = f"--kafka={brokers.hosts}", f"--redis={redis.url}", f"--namespace={NAMESPACE}"
-        # The embedded broker makes a classic group wait three seconds for more members.
-        quick = f"--topic={topic}", "--kafka-option=group.protocol=consumer", "--host=127.0.0.1"
-        consumer = ConsumerProcess(
-            folder / "consumer.log", *where, *quick, *arguments, environment=environment
-        )
-        cleanup.enter_context(consumer)
-        stack = Stack(brokers, topic, redis, consumer, Namespace(redis.url, NAMESPACE))
-        stack.catch_up()
-        yield stack
+def servers() -> Iterator[Servers]:
+    with (
+        tempfile.TemporaryDirectory(prefix="betastream-") as folder,
+        RedisServer(Path(folder)) as redis,
+        embedded_broker() as hosts,
+    ):
+        yield Servers(Brokers(hosts, {}), redis, Path(folder))
+
+
+@contextmanager
+def consuming(
+    up: Servers, namespace: str, topic: str, settings: Mapping[str, str]
+) -> Iterator[Pipeline]:
+    """`settings` are variables for `betastream run`."""
+    where = f"--kafka={up.brokers.hosts}", f"--redis={up.redis.url}", "--host=127.0.0.1"
+    what = f"--namespace={namespace}", f"--topic={topic}"
+    log, environment = up.folder / f"{namespace}.log", {**settings, **QUICK_GROUP}
+    with ConsumerProcess(log, *where, *what, environment=environment) as consumer:
+        stored = Namespace(up.redis.url, namespace)
+        pipeline = Pipeline(up.brokers, topic, up.redis.url, consumer, stored)
+        pipeline.catch_up()
+        yield pipeline

@@ -11,6 +11,8 @@ from stream.serving.reporter import Reporter
 
 TICK_S = 0.05
 
+Visits = Iterator[tuple[float, int, list[str]]]
+
 
 class Placement(NamedTuple):
     context: str
@@ -40,7 +42,7 @@ def visit(
     placements: Sequence[Placement],
     per_second: float,
     era_s: float,
-) -> Iterator[tuple[float, int, list[str]]]:
+) -> Visits:
     """Without end. After each tick: the seconds so far, the era, and the items that were shown."""
     started_s, waiting = time.monotonic(), 0.0
     while True:

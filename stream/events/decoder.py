@@ -33,7 +33,7 @@ class Decoder:
     def _expect(self, paths: set[str]) -> None:
         # Most streams use few of the fields. A type that allows only null in the others proves
         # them absent while it decodes, which is cheaper than looking at each afterwards.
-        self._expected = paths
+        self.found = paths
         self._usual = _Shape(self._paths, paths)
         self._decode_usual = self._format(self._usual.struct)
 
@@ -46,8 +46,8 @@ class Decoder:
         records = [self._decode_one(place, value, verdicts) for place, value in enumerate(values)]
         columns = self._full.columns(records)
         columns = {path: cells for path, cells in columns.items() if cells.count(None) < len(cells)}
-        if not self._expected.issuperset(columns):
-            self._expect(self._expected.union(columns))
+        if not self.found.issuperset(columns):
+            self._expect(self.found.union(columns))
         return columns
 
     def _decode_one(self, place: int, value: bytes | None, verdicts: Verdicts) -> object:

@@ -73,6 +73,10 @@ class Mapping(Struct, frozen=True, forbid_unknown_fields=True):
     def paths(self) -> list[str]:
         return self._paths(self.sources())
 
+    def implied(self) -> set[str]:
+        """The paths that are read only because they are fields' own names."""
+        return {field for field in self.sources() if getattr(self, field) in (None, True)}
+
     def _paths(self, sources: dict[str, list[str] | Constant]) -> list[str]:
         paths = [path for s in sources.values() if isinstance(s, list) for path in s]
         outcome = [self.outcome.path] if self.outcome else []

@@ -51,34 +51,34 @@ def observe(
     names: Sequence[Name] = items
     if contexts:
         names = [(c, item) if c else item for c, item in zip(contexts, items, strict=True)]
-    places, hits = np.flatnonzero(fields.verdicts.spared(fields.size)), None
+    places = np.flatnonzero(fields.verdicts.spared(fields.size))
     if listed or cases or fields.verdicts:
         several: dict[int, Sequence[Name]] = {place: cells.names for place, cells in cases.items()}
         for place, its_items in listed.items():
             context = contexts and contexts[place]
             several[place] = [(context, item) for item in its_items] if context else its_items
-        usable = places.tolist()
-        per_message = [several.get(place) or (names[place],) for place in usable]
+        per_message = [several.get(place) or (names[place],) for place in places.tolist()]
         names = list(chain.from_iterable(per_message))
-        places = np.repeat(places, np.fromiter(map(len, per_message), np.int64, len(usable)))
+        places = np.repeat(places, np.fromiter(map(len, per_message), np.int64, len(places)))
         origins, tokens = _at(origins, places), _at(tokens, places)
-    if cases:
-        is_cell = np.isin(places, list(cases))
-        own = [cases[place] for place in usable if place in cases]
-        hits = np.ones(len(places))
-        hits[is_cell] = np.fromiter(chain.from_iterable(cells.hits for cells in own), bool)
-        priors = chain.from_iterable(cells.priors for cells in own)
-        pairs = zip(is_cell.tolist(), origins or [None] * len(places), strict=True)
-        origins = [next(priors) if cell else cluster for cell, cluster in pairs]
 
     ids = None
     if tokens:
         ids = [_digest(t, name) if t else None for t, name in zip(tokens, names, strict=True)]
-    successes = successes[places] if hits is None else successes[places] * hits
+    amounts = ts_ms[places], trials[places], successes[places]
     adjusted = {what: rows[places] for what, rows in adjusted.items()}
-    return Observations(
-        places, names, ts_ms[places], trials[places], successes, origins, ids, adjusted
-    )
+    found = Observations(places, names, *amounts, origins, ids, adjusted)
+    return _with_cells(found, cases) if cases else found
+
+
+def _with_cells(found: Observations, cases: dict[int, Cells]) -> Observations:
+    """Each row of a case has its node's prior, and succeeds only if it is the state shown."""
+    is_cell = np.isin(found.places, list(cases))
+    usable = [cases[place] for place in np.unique(found.places[is_cell]).tolist()]
+    found.successes[is_cell] *= np.fromiter(chain.from_iterable(c.hits for c in usable), bool)
+    priors = chain.from_iterable(cells.priors for cells in usable)
+    rows = zip(is_cell.tolist(), found.origins or [None] * len(is_cell), strict=True)
+    return found._replace(origins=[next(priors) if cell else cluster for cell, cluster in rows])
 
 
 def _at(column: Sequence[T] | None, places: Ints) -> list[T] | None:

@@ -59,6 +59,11 @@ class Reader:
         verdicts.update({int(places[place]): why for place, why in fields.verdicts.items()})
         return observations._replace(places=places[observations.places]), verdicts
 
+    def never_found(self) -> list[str]:
+        """The paths that the settings name in a message's value, and no message so far has had."""
+        accounted = {*self._decoder.found, *self._outside, *self.mapping.implied()}
+        return [path for path in self.mapping.paths() if path not in accounted]
+
     def _envelope(self, batch: Batch, verdicts: Verdicts) -> Columns:
         """The columns that come from the record's key and headers."""
         wanted = [path for path in self._outside if path != KEY]

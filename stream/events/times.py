@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from stream.errors import InputError
 from stream.model.arrays import Floats
 
 EARLIEST_EPOCH_S = 1e8  # March 1973; a smaller number is more likely a duration or a counter
@@ -21,4 +22,6 @@ def to_ms(moment: datetime | None = None) -> float:
     """The present, unless a moment is given. One without a zone is in UTC."""
     if moment is None:
         return time.time() * 1000
+    if not isinstance(moment, datetime):
+        raise InputError(f"at must be a datetime, not {moment!r}")
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000

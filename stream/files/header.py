@@ -33,8 +33,9 @@ def find_header(
                 best = Header(number, separator, cells, columns)
 
     if not best.columns:
+        wanted, first = " or ".join(list(required or known)[:3]), quoted("".join(lines[:1]).strip())
         raise InputError(
-            f"no header with a column named {' or '.join(list(required or known)[:3])}"
+            f"no header with a column named {wanted} (see [events]) in or below {first}"
         )
     if missing := [name for name in required if name not in best.columns]:
         found = ", ".join(map(quoted, best.cells[:20]))

@@ -53,6 +53,6 @@ def require_text(number: int, line: str) -> str:
     if "\0" in line or not (line.isascii() or line == line.encode(errors="ignore").decode()):
         raise InputError(
             f"line {number} is not UTF-8 text; save the file as UTF-8, or give its --encoding, "
-            "such as cp1252 or utf-16"
+            "such as cp1252 or utf-16, or unpack it"
         )
     return line

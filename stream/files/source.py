@@ -14,12 +14,12 @@ from stream.events.mapping import Mapping
 from stream.events.observations import Observations
 from stream.events.reader import NATIVE, Batch, Reader
 from stream.events.times import to_ms
-from stream.events.verdicts import Rejection, Verdicts
+from stream.events.verdicts import Rejection, Verdicts, quoted
 from stream.files.cases import holds_cases, read_cases
 from stream.files.json_lines import read_json_lines
 from stream.files.lines import Lines, Message, numbered_lines, require_text
 from stream.files.spelling import DateOrder, Decimal, Spelling
-from stream.files.table import Table, read_events
+from stream.files.table import Table, event_header, log, read_events
 from stream.model.parameters import Model
 
 _BATCH = 2000
@@ -68,11 +68,12 @@ def _open(
     guess = "jsonl" if named_json or first[:1] in ("{", "") or first[:2] in ("[", "[{") else "table"
     if (file.format or guess) == "table":
         table, spelling = Table(lines), Spelling(file.decimal, file.date_order)
-        rows = partial(read_events, table, mapping, spelling)
         if holds_cases(table, model.network):
             rows = partial(read_cases, table, model.network, spelling)
         elif file.path.suffix.lower() == ".cas":
             raise InputError("no column is a node; give the --config that declares the network")
+        else:
+            rows = partial(read_events, table, event_header(table, mapping), mapping, spelling)
         return rows(), rows
     if first == "{" or first[:2] in ("[", "[{"):
         remedy = "jq -c ." if first == "{" else "jq -c '.[]'"
@@ -98,6 +99,8 @@ def judge(
             observations, verdicts = reader.read(columns, to_ms())
             verdicts.update({place: verdict for place, verdict in enumerate(early) if verdict})
             yield batch, observations, verdicts
+    if mapped and (absent := mapped.never_found()):
+        log.warning("No message has a value at: %s", ", ".join(map(quoted, absent)))
 
 
 def _refuse_bad_rows(judged: Iterable[tuple[list[Message], Observations, Verdicts]]) -> None:

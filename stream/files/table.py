@@ -1,6 +1,7 @@
 """CSV and TSV. Each row is mapped here, and becomes an event in the native format."""
 
 import csv
+import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -11,7 +12,7 @@ import msgspec
 from stream.errors import InputError
 from stream.events.mapping import Columns, Mapping
 from stream.events.reader import NATIVE
-from stream.events.verdicts import Verdicts
+from stream.events.verdicts import Verdicts, quoted
 from stream.files.header import SEARCHED_LINES, Header, find_header, normal, split
 from stream.files.lines import MAX_LINE_CHARACTERS, Lines, Message, require_text
 from stream.files.spelling import Spelling
@@ -22,6 +23,7 @@ _BATCH = 2000
 Row = tuple[int, list[str]]
 Clean = Callable[[str], str]  # applied to each line before it is split
 
+log = logging.getLogger("betastream")
 csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
@@ -54,13 +56,21 @@ class Table:
             raise InputError(f"line {line} has a quote out of place: {error}") from None
 
 
-def read_events(table: Table, mapping: Mapping, spelling: Spelling) -> Iterator[Message]:
-    sources = {
-        field: paths for field, paths in mapping.sources().items() if isinstance(paths, list)
-    }
-    optional = {field for field in sources if field != "item" and getattr(mapping, field) is None}
-    required = [path for path in mapping.paths() if path not in optional]
+def event_header(table: Table, mapping: Mapping) -> Header:
+    required = [path for path in mapping.paths() if path == "item" or path not in mapping.implied()]
     header = find_header(table.top(), mapping.paths(), required, ",;\t|")
+    unread = [
+        c for i, c in enumerate(header.cells) if c.strip() and i not in header.columns.values()
+    ]
+    if unread:  # one may be a misspelt weight, or the time under another name
+        log.warning("Columns that are not read: %s", ", ".join(map(quoted, unread[:20])))
+    return header
+
+
+def read_events(
+    table: Table, header: Header, mapping: Mapping, spelling: Spelling
+) -> Iterator[Message]:
+    sources = {f: paths for f, paths in mapping.sources().items() if isinstance(paths, list)}
     typed = {sources[f][0]: f for f in _TYPED if f in sources and sources[f][0] in header.columns}
 
     line, cells = 0, [""]

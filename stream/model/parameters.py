@@ -50,9 +50,10 @@ class Model(Struct, frozen=True):
     def describe(self) -> dict[str, str]:
         """Each setting as text, under the name that users give it."""
         decay = "1 (no decay)"
-        if self.half_life_s:
-            gamma = 0.5 ** (DAY_S / self.half_life_s)
-            decay = f"{gamma:.10g} (half_life {self.half_life_s:.13g}s)"
+        if seconds := self.half_life_s:
+            gamma = 0.5 ** (DAY_S / seconds)
+            half_life = f"{seconds / DAY_S:.4g}d" if seconds >= DAY_S else f"{seconds:.10g}s"
+            decay = f"{gamma:.10g} (half_life {half_life})" if gamma else f"half_life {half_life}"
         plain = "prior", "decay_toward", "floor", "max_update", "reward_range", "clip"
         values = {name: getattr(self, name) for name in plain}
         values |= {f"pooling.{name}": value for name, value in asdict(self.pooling).items()}

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stream.errors import SetupError
-from stream.model.network import parents_first, row_context, rows_of
+from stream.model.network import row_context, rows_of
 from stream.model.parameters import Model
 from stream.model.posterior import Record, summarise
 from stream.store import keys
@@ -59,9 +59,3 @@ def read_table(namespace: Namespace, model: Model, name: str, at_ms: float) -> l
         }
         table.append(Row(name, given, experience, states))
     return table
-
-
-def read_tables(namespace: Namespace, model: Model, at_ms: float) -> dict[str, list[Row]]:
-    return {
-        name: read_table(namespace, model, name, at_ms) for name in parents_first(model.network)
-    }

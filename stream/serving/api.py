@@ -67,6 +67,7 @@ def application(client: Client, namespace: str, token: str | None = None) -> ASG
 
     @get("/posteriors", sync_to_thread=True)
     def posteriors(
+        request: Request[Any, Any, Any],
         items: Annotated[list[str] | None, Parameter(query="item")] = None,
         context: str = "",
         cluster: str | None = None,
@@ -74,6 +75,8 @@ def application(client: Client, namespace: str, token: str | None = None) -> ASG
         interval: Interval = "credible",
     ) -> list[Posterior]:
         """The posteriors of each `item`, or else of all the context's items."""
+        if unknown := set(request.query_params) - {"item", "context", "cluster", "at", "interval"}:
+            raise InputError(f"{min(unknown)} is not a parameter")
         return client.posteriors(
             items, context=context, cluster=cluster, at=at, interval=interval, limit=MAX_CANDIDATES
         )

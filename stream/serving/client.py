@@ -177,7 +177,7 @@ class Client:
         spelling = {wish.item: item for wish, item in zip(wishes, items or (), strict=False)}
         live = {r.item: r for copy in copies for r in copy.records if not r.retired}
         if not live:
-            raise InputError("items: there are none to choose from, or all are retired")
+            raise InputError(f"items: there are none in context {context!r}, or all are retired")
         shapes = shapes_at(self._snapshot.model, list(live.values()), to_ms())
         names, read_s = [spelling.get(item, item) for item in live], min(c.read_s for c in copies)
         contest = contests[key] = Contest(wishes[0].context, names, *shapes, read_s)

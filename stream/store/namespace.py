@@ -86,7 +86,7 @@ class Namespace:
             self.connection.one("HSET", self.keys.meta, "model", record["model"])
             return
         else:
-            remedy = "use the stored settings, another namespace, or --change-model"
+            remedy = "give the settings that it has, another --namespace, or --change-model"
         theirs, ours = stored.describe(), model.describe()
         names = [name for name in theirs | ours if theirs.get(name) != ours.get(name)]
         differences = ", ".join(

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stream.errors import SetupError
-from stream.store.keys import SHARDS
 from stream.store.namespace import Namespace
 from stream.store.scripts import OPEN_SHARD, READ_SHARD, Call
 
@@ -98,10 +97,7 @@ def open_shards(
 
 def forget_ids(namespace: Namespace, before_ms: Mapping[int, float]) -> None:
     """Trim the ledger of each given shard."""
-    ledgers = [namespace.keys.shards[shard].ledger for shard in range(SHARDS)]
+    keys = namespace.keys.shards
     namespace.connection.run(
-        [
-            ("ZREMRANGEBYSCORE", ledgers[shard], "-inf", f"({ms:.0f}")
-            for shard, ms in before_ms.items()
-        ]
+        [("ZREMRANGEBYSCORE", keys[n].ledger, "-inf", f"({ms:.0f}") for n, ms in before_ms.items()]
     )

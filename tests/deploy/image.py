@@ -125,9 +125,8 @@ def check(image, process, work):
             status = dict(x.split(":", 1) for x in (inside / "status").read_text().splitlines())
             (user,) = set(status["Uid"].split())
             assert user == image.config["User"].partition(":")[0] != "0"
-            assert "libjemalloc" in (inside / "maps").read_text()
             assert image.is_healthy()
-            print(f"{name}: user {user}, jemalloc loaded, healthy on port {process.port}")
+            print(f"{name}: user {user}, healthy on port {process.port}")
         finally:
             asked_s = time.monotonic()
             os.kill(int(inside.name), signal.SIGTERM)

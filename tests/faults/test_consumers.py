@@ -129,6 +129,6 @@ def test_replica_left_on_the_old_model_stops(rig):
     rig.catch_up()
     rig.start("--gamma=0.5", "--change-model", *SHORT_SESSION)
     assert old.wait() == 1
-    await_log(old, "gamma is 0.5 (half_life 86400s) there and 0.99")
+    await_log(old, "gamma is 0.5 (half_life 1d) there and 0.99")
     rig.more()
     rig.verify(gamma=0.5)

@@ -71,9 +71,10 @@ def test_api_gives_what_the_commands_give(api, store):
         ("/v1/choose", b'{"items":' + b"[" * 100_000, "nested"),
         ("/v1/choose", b'{"user": "\xff"}', ""),
         ("/v1/compare", {"at": "soon"}, "at"),
+        ("/v1/posteriors?contxt=c", None, "contxt"),
         ("/v1/posteriors?interval=wide", None, "interval"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_request_is_a_400_that_names_the_field(api, path, body, named):
     status, problem = api.ask(path, body)

@@ -80,6 +80,13 @@ def test_check_explains_a_file_and_a_topic_and_writes_nothing(rig):
     assert "has no namespace" in rig.refusal("status")
 
 
+def test_check_names_what_it_never_found_or_did_not_read():
+    misspelt = {"BETASTREAM_EVENTS_CONTEXT": "page.contry"}
+    event = '{"item": "a", "reward": 1, "page": {"country": "DE"}}'
+    assert "'page.contry'" in betastream("check", "-", stdin=event, environment=misspelt).stderr
+    assert "'wieght'" in betastream("check", "-", stdin="item,reward,wieght\na,1,5").stderr
+
+
 @pytest.mark.apache_kafka
 def test_send_says_exactly_what_went(rig):
     good = '{"item": "a", "reward": 1}\n'

@@ -46,6 +46,7 @@ def test_examples_run(rig, tmp_path, page):
             (file := tmp_path / (named[1] if named else "unnamed.toml")).write_text(code)
             config.load(file, {}, {})
         else:
+            code = code.replace("--namespace betastream-", f"--namespace {rig.namespace}-")
             command = ["bash", "-euo", "pipefail", "-c", code]
             if language == "python":
                 rig.start()

@@ -114,6 +114,7 @@ def test_seeded_priors_go_under_past_and_future_evidence(direct):
 
     bad = '{"item": "a", "alpha": 1, "beta": 1}\n{"item": "b", "alpha": -1, "beta": 1}'
     assert "line 2" in store.refusal("import", stdin=bad)
+    assert "contxt" in store.refusal("import", stdin=bad.replace('"alpha"', '"contxt"'))
     assert len(store.stored()) == 2
 
 

@@ -18,7 +18,7 @@ local function check_shard()
   for place, wanted in ipairs({ 'hash', 'zset', 'hash', 'zset', 'hash' }) do
     local found = call('TYPE', KEYS[place]).ok
     if found ~= wanted and found ~= 'none' then
-      error(redis.error_reply('DAMAGED ' .. KEYS[place] .. ' is a ' .. found .. ', not a ' .. wanted))
+      error(redis.error_reply(('DAMAGED %s is a %s, not a %s'):format(KEYS[place], found, wanted)))
     end
   end
 end

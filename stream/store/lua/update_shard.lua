@@ -59,7 +59,8 @@ end
 -- Two updates as one. Either may be missing.
 local function join(first, second)
   if not (first and second) then return first or second end
-  absorb(first, second.ts, second.since, second.hits, second.misses, second.trials, second.successes)
+  absorb(first,
+    second.ts, second.since, second.hits, second.misses, second.trials, second.successes)
   first.origin = first.origin or second.origin
   return first
 end

@@ -1,0 +1,123 @@
+"""Every setting, with its default and its limits."""
+
+import re
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from stream.errors import InputError
+from stream.events import mapping as events
+from stream.model.beta import prior_from_interval
+from stream.model.network import Network, check_network
+from stream.model.parameters import DAY_S, Model, Pooling, Positive, Prior, half_life_of
+
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY_S, "w": 7 * DAY_S}
+
+Share = Annotated[float, Meta(gt=0, lt=1)]
+Bounded = Annotated[float, Meta(ge=-1e15, le=1e15)]
+
+
+def seconds(duration: str) -> float:
+    """A duration such as "90s", "6h" or "1.5d"."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d|w)", duration)
+    if not match or not float(match[1]):
+        raise InputError(f"{duration!r} is not a duration such as 90s, 15m, 6h or 7d")
+    return float(match[1]) * _UNITS_S[match[2]]
+
+
+class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class PriorSettings(_Section, frozen=True):
+    alpha: Positive | None = None
+    beta: Positive | None = None
+    mean: Share | None = None
+    strength: Positive | None = None
+    interval: tuple[Share, Share] | None = None
+
+    def resolve(self) -> Prior:
+        match msgspec.structs.astuple(self):
+            case (float(alpha), float(beta), None, None, None):
+                return alpha, beta
+            case (None, None, float(mean), float(strength), None):
+                return mean * strength, (1 - mean) * strength
+            case (None, None, None, None, (low, high)) if low < high:
+                return prior_from_interval(low, high)
+        raise InputError("prior takes alpha and beta, or mean and strength, or a rising interval")
+
+
+class ModelSettings(_Section, frozen=True):
+    prior: tuple[Positive, Positive] | PriorSettings = (1.0, 1.0)
+    gamma: Annotated[float, Meta(gt=0, le=1)] | None = None
+    half_life: str | None = None
+    decay_toward: Literal["floor", "prior"] = "floor"
+    floor: Annotated[float, Meta(gt=0, le=1e6)] = 0.1
+    max_update: Positive | None = None
+    reward_range: tuple[Bounded, Bounded] = (0.0, 1.0)
+    clip: bool = False
+
+    def __post_init__(self) -> None:
+        if self.gamma and self.half_life:
+            raise InputError("give gamma or half_life, not both")
+        if self.reward_range[0] >= self.reward_range[1]:
+            raise InputError("reward_range must be [low, high], with low below high")
+        self.resolve(Pooling(), {})
+
+    def resolve(self, pooling: Pooling, network: Network) -> Model:
+        prior = self.prior if isinstance(self.prior, tuple) else self.prior.resolve()
+        half_life_s = (
+            seconds(self.half_life) if self.half_life else half_life_of(self.gamma or 0.99)
+        )
+        same = self.decay_toward, self.floor, self.max_update, self.reward_range, self.clip
+        return Model(prior, half_life_s, *same, pooling, network)
+
+
+class EventSettings(events.Mapping, frozen=True):
+    id_window: str = "1h"
+    topics: dict[str, events.Mapping] = {}
+
+    def __post_init__(self) -> None:
+        seconds(self.id_window)
+
+    def mapping(self, topic: str | None) -> events.Mapping:
+        shared = (getattr(self, name) for name in events.Mapping.__struct_fields__)
+        return self.topics.get(topic or "") or events.Mapping(*shared)
+
+
+class Watched(_Section, frozen=True):
+    item: str | int
+    context: str | int = ""
+
+
+class MetricSettings(_Section, frozen=True):
+    busiest: Annotated[int, Meta(ge=0, le=10_000)] = 100
+    watch: Annotated[list[str | int | Watched], Meta(max_length=10_000)] = []
+
+
+class Settings(_Section, frozen=True):
+    redis: str = "redis://localhost:6379"
+    namespace: str = "betastream"
+    kafka: str = "localhost:9092"
+    topics: Annotated[list[str], Meta(min_length=1)] = msgspec.field(
+        default_factory=lambda: ["rewards"]
+    )
+    kafka_options: dict[str, str | int | float | bool] = {}
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    token: str | None = None
+    model: ModelSettings = ModelSettings()
+    pooling: Pooling = Pooling()
+    events: EventSettings = EventSettings()
+    metrics: MetricSettings = MetricSettings()
+    network: Network = {}
+
+    def __post_init__(self) -> None:
+        check_network(self.network)
+        for topic in self.topics:
+            if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", topic):
+                raise InputError(f"topic {topic!r} may have only letters, digits, '.', '_' and '-'")
+
+    def resolved_model(self) -> Model:
+        return self.model.resolve(self.pooling, dict(sorted(self.network.items())))
