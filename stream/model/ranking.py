@@ -11,8 +11,8 @@ import numpy as np
 from stream.model.arrays import Floats, Mask
 from stream.model.beta import cumulative, mean, variance
 
-_CELL_ERROR = 1e-4  # as a share of the probability being found
-_NEGLIGIBLE = 1e-6  # a probability below this gets no more precision
+_CELL_ERROR = 3e-4  # as a share of the probability being found
+_NEGLIGIBLE = 1e-5  # a probability below this gets no more precision
 _FAR = 600  # log-odds beyond which a rate underflows
 _MAX_ROUNDS = 40
 

@@ -3,6 +3,7 @@
 import hmac
 import time
 from datetime import datetime
+from importlib import import_module
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -45,6 +46,7 @@ class CompareRequest(Candidates):
 
 
 def application(client: Client, namespace: str, token: str | None = None) -> ASGIApp:
+    import_module("scipy.special")  # now, and not during the first request that needs it
     metrics = ApiMetrics(registry := CollectorRegistry(), namespace)
 
     @post("/choose", status_code=200)

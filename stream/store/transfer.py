@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from stream.errors import InputError, RetryError, SetupError
 from stream.store.connection import Command, is_wrong_type
 from stream.store.items import PAGE, index_pages
-from stream.store.keys import SHARDS, shard_of
+from stream.store.keys import SHARDS, by_shard
 from stream.store.namespace import FORMAT, Namespace
 
 Fields = dict[str, str]
@@ -74,7 +74,13 @@ def import_parts(namespace: Namespace, parts: Iterator[Part]) -> int:
 
     count, items, end = 1, 0, None
     while batch := list(islice(parts, PAGE // 5)):
-        connection.run([command for part in batch for command in _commands(namespace, part)])
+        entries = by_shard(part.entry.encode() for part in batch if isinstance(part, Item))
+        # Indexed first, so that an import that is cut short can be cleared.
+        indexing: Iterator[Any] = (
+            ("ZADD", namespace.keys.shards[shard].index, *chain.from_iterable((0, e) for e in own))
+            for shard, own in entries.items()
+        )
+        connection.run([*indexing, *(c for part in batch for c in _commands(namespace, part))])
         count, end = count + len(batch), batch[-1]
         items += sum(isinstance(part, Item) for part in batch)
     if end != End(count - 1):
@@ -118,10 +124,8 @@ def _ledgers(namespace: Namespace) -> Iterator[list[Part]]:
 def _commands(namespace: Namespace, part: Part) -> list[Command]:
     shards = namespace.keys.shards
     match part:
-        case Item(text, fields):
-            entry = text.encode()  # indexed first, so that an import cut short can be cleared
-            index = shards[shard_of(entry)].index
-            return [("ZADD", index, 0, entry), _hset(namespace.keys.item(entry), fields)]
+        case Item(entry, fields):
+            return [_hset(namespace.keys.item(entry.encode()), fields)]
         case Ledger(shard, ids):
             return [("ZADD", shards[shard].ledger, *(x for id_, ms in ids for x in (ms, id_)))]
         case State(shard, state, clusters, held):

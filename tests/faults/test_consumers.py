@@ -30,6 +30,7 @@ def test_sigkill_in_mid_write_again_and_again_leaves_exact_totals(rig_on, own_re
         consumer = rig.start(f"--redis={proxy.url}", STATIC)
         assert proxy.sprung.wait(60)
         consumer.kill()
+        time.sleep(0.2)  # for Redis to run the calls that did reach it
         states = [client.hgetall(f"{rig.namespace}:state:{shard}") for shard in range(64)]
         offsets = {str(sorted(p for p in s.items() if p[0].startswith("offset"))) for s in states}
         torn += len(offsets) > 1

@@ -47,8 +47,10 @@ class Proxy:
                 trap = None
                 if all(sign in data for sign in SIGNS_OF_A_WINDOW):
                     trap, self._trap = self._trap, None
-                if trap == "cut":  # some shards get the window, and the others never do
-                    server.sendall(data[: len(data) // 2])
+                if trap == "cut":  # a few shards get the window, and the others never do
+                    while data.count(b"EVALSHA") < 4 and (more := client.recv(1 << 20)):
+                        data += more
+                    server.sendall(b"EVALSHA".join(data.split(b"EVALSHA")[:4]))
                     self.sprung.set()
                     return
                 if trap == "hold":

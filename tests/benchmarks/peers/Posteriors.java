@@ -41,9 +41,8 @@ public class Posteriors {
                 "bootstrap.servers", arguments[0],
                 "application.id", UUID.randomUUID().toString(),
                 "state.dir", Files.createTempDirectory("streams").toString(),
-                "num.stream.threads", Integer.getInteger("threads", 2),
+                "num.stream.threads", 2,
                 "statestore.cache.max.bytes", 64 << 20,
-                "commit.interval.ms", 500,  // as fresh as betastream is under a backlog
                 "max.poll.records", 5000));
         var streams = new KafkaStreams(builder.build(), settings);
         streams.setStateListener((state, before) -> {
