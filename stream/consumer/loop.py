@@ -150,9 +150,8 @@ class Loop:
         self._open = window, positions
         self._sweep_at_s = time.monotonic() + SWEEP_S
         if self._rebalances:
-            log.info(
-                "reading", offsets={f"{p.topic}:{p.number}": n for p, n in self.written.items()}
-            )
+            offsets = {f"{p.topic}:{p.number}": offset for p, offset in self.written.items()}
+            log.info("reading", offsets=offsets)
 
     def _drop(self) -> None:
         """Forget all that is not in Redis. A write under way ends first, one way or the other."""

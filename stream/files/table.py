@@ -59,9 +59,8 @@ class Table:
 def event_header(table: Table, mapping: Mapping) -> Header:
     required = [path for path in mapping.paths() if path == "item" or path not in mapping.implied()]
     header = find_header(table.top(), mapping.paths(), required, ",;\t|")
-    unread = [
-        c for i, c in enumerate(header.cells) if c.strip() and i not in header.columns.values()
-    ]
+    read = header.columns.values()
+    unread = [cell for place, cell in enumerate(header.cells) if cell.strip() and place not in read]
     if unread:  # one may be a misspelt weight, or the time under another name
         log.warning("Columns that are not read: %s", ", ".join(map(quoted, unread[:20])))
     return header

@@ -68,4 +68,5 @@ def _headers(message: Any) -> Headers:
     try:
         return message.headers() or ()
     except (UnicodeDecodeError, SystemError):  # a header's name is not UTF-8
+        message.set_headers([])  # the client has cached a list with a hole in it
         return ()

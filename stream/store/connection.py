@@ -15,17 +15,8 @@ from stream.errors import BetastreamError, RetryError, SetupError
 Command = Sequence[str | bytes | int | float]
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
-# WRONGTYPE is no passing fault, but the reading that comes before a retry finds and names the key.
-_PASSING_CODES = {
-    "WRONGTYPE",
-    "BUSY",
-    "MASTERDOWN",
-    "MISCONF",
-    "NOREPLICAS",
-    "OOM",
-    "READONLY",
-    "TRYAGAIN",
-}
+_PASSING_CODES = {"BUSY", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM", "READONLY", "TRYAGAIN"}
+_PASSING_CODES |= {"WRONGTYPE"}  # the reading that comes before a retry finds and names the key
 _PASSING_ERRORS = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,

@@ -27,6 +27,16 @@ def test_one_model_spreads_over_all_primaries_whatever_its_ids_hold(rig_on, clus
     assert rig.cli("choose", "--context={a}").stdout.strip() in odd
 
 
+def test_documented_acl_rights_are_enough(rig_on, cluster):
+    rig = rig_on(cluster.url.replace("//", "//learner:p@"))
+    rights = f"on >p ~{rig.namespace}:* +@read +@write +@scripting +@connection -@dangerous"
+    for server in cluster.servers:
+        raw(server)("ACL", "SETUSER", "learner", *rights.split(), "+cluster|slots")
+    rig.start()
+    rig.more()
+    rig.verify(cluster.url)
+
+
 def test_primary_killed_with_unreplicated_writes(rig_on, cluster):
     rig = rig_on(cluster.servers[1].url)
     rig.start(f"--redis={cluster.url}")  # the very node that will die

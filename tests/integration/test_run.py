@@ -11,6 +11,7 @@ from confluent_kafka import ConsumerGroupTopicPartitions
 from stream.kafka.history import read_topic
 from stream.local.process import free_port, wait_for
 from tests.support import traffic
+from tests.support.raw import produce_raw
 from tests.support.rig import NO_DECAY, await_log, await_metric, metric
 
 CATCH_UP = "run", "--until-caught-up", "--port=0"
@@ -92,6 +93,14 @@ def test_oversized_message_is_cut_short_and_marked(rig, topic_limit, kept):
         big[:kept],
     )
     assert (whole["value"], "truncated_from" in whole) == ("small", False)
+
+
+def test_header_name_that_is_not_text_crashes_nothing(rig):
+    for value in b'{"sku": "a", "reward": 1}', b"broken":
+        produce_raw(rig.kafka, rig.topic, value, header_name=b"\xff")
+    rig.start(NO_DECAY, settings="[events]\nitem = 'sku'\ncluster = '$header.cluster'")
+    assert rig.shapes("a") == (2, 1)
+    assert [letter["value"] for letter in rig.json("dead-letters")] == ["broken"]
 
 
 def test_event_dated_2099_does_not_wipe_its_item(rig):
