@@ -13,6 +13,7 @@ _CHECK_S = 0.2
 class Goal:
     def __init__(self, namespace: Namespace, brokers: Brokers, topics: Sequence[str]) -> None:
         self._namespace = namespace
+        self._brokers, self._topics = brokers, topics
         self._ends = brokers.ends(brokers.require(topics))
         self._check_at_s = 0.0
 
@@ -24,4 +25,5 @@ class Goal:
 
     def is_reached(self) -> bool:
         self._check_at_s = time.monotonic() + _CHECK_S
-        return has_applied(self._namespace, self._ends)
+        existing = set(self._brokers.partitions(self._topics))  # a deleted log has no end to reach
+        return has_applied(self._namespace, {p: n for p, n in self._ends.items() if p in existing})
