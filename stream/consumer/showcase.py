@@ -6,7 +6,6 @@ import numpy as np
 
 from stream.model.parameters import Model
 from stream.model.posterior import Record, shapes_at
-from stream.store import keys
 from stream.store.clusters import Cluster, cluster_priors
 from stream.store.items import index_pages, read_items
 from stream.store.namespace import Namespace
@@ -42,8 +41,7 @@ class Showcase:
             self._tour = index_pages(self._namespace, size=_TOUR_PAGE)
             page = next(self._tour)
         candidates = sorted({*self._watched, *self._members, *self._nominees, *page})
-        records = read_items(self._namespace, self._model, candidates).records
-        by_entry = {keys.entry(record.context, record.item): record for record in records}
+        by_entry = read_items(self._namespace, self._model, candidates).by_entry
 
         seen = [entry for entry, record in by_entry.items() if record.ts_ms]
         alpha, beta = shapes_at(self._model, [by_entry[entry] for entry in seen], now_ms)

@@ -1,15 +1,16 @@
 """Posteriors as they are stored, and as users see them at a given time."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stream.model import beta as distribution
 from stream.model.arrays import Floats
 from stream.model.decay import decayed
-from stream.model.parameters import Model
+from stream.model.parameters import Model, Prior
 
 PriorSource = Literal["model", "cluster", "own"]
 Interval = Literal["credible", "wilson"]
@@ -31,6 +32,11 @@ class Record(Struct, frozen=True, gc=False):
     prior_source: PriorSource
     prior_members: int | None  # how many members the cluster's prior was fitted to
     retired: bool
+
+    def with_prior(self, prior: Prior) -> Self:
+        """This unseen item, starting from another prior."""
+        alpha, beta = prior
+        return replace(self, alpha=alpha, beta=beta, prior_alpha=alpha, prior_beta=beta)
 
 
 class Posterior(Record, frozen=True, gc=False):

@@ -1,12 +1,11 @@
 """The probability tables that a namespace's posteriors amount to."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stream.errors import SetupError
 from stream.model.network import row_context, rows_of
 from stream.model.parameters import Model
-from stream.model.posterior import Record, summarise
+from stream.model.posterior import summarise
 from stream.store import keys
 from stream.store.items import read_items
 from stream.store.namespace import Namespace
@@ -40,15 +39,11 @@ def read_table(namespace: Namespace, model: Model, name: str, at_ms: float) -> l
     node, rows = model.network[name], list(rows_of(model.network, name))
     contexts = [row_context(model.network, name, given) for given in rows]
     entries = [keys.entry(context, state) for context in contexts for state in node.states]
-    records, damaged = read_items(namespace, model, entries)
+    by_entry, damaged = read_items(namespace, model, entries)
     if damaged:
         raise SetupError(f"damaged: {', '.join(damaged[:10])}")
-    alpha, beta = node.prior
-
-    def with_prior(record: Record) -> Record:
-        return replace(record, alpha=alpha, beta=beta, prior_alpha=alpha, prior_beta=beta)
-
-    posteriors = iter(summarise(model, [r if r.ts_ms else with_prior(r) for r in records], at_ms))
+    records = [r if r.ts_ms else r.with_prior(node.prior) for r in by_entry.values()]
+    posteriors = iter(summarise(model, records, at_ms))
     table = []
     for given in rows:
         cells = dict(zip(node.states, posteriors, strict=False))

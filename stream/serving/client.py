@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from stream.errors import InputError, SetupError
 from stream.events.fields import identifier
@@ -81,9 +82,8 @@ class Client:
         at: datetime | None = None,
         interval: Interval = "credible",
     ) -> Posterior:
-        return self.posteriors([item], context=context, cluster=cluster, at=at, interval=interval)[
-            0
-        ]
+        found = self.posteriors([item], context=context, cluster=cluster, at=at, interval=interval)
+        return found[0]
 
     def posteriors(
         self,
@@ -146,9 +146,8 @@ class Client:
             raise InputError("items: there are none to compare")
         alpha, beta = np.array([(p.alpha, p.beta) for p in rivals]).T
         best, losses = rank_probabilities(alpha, beta)[0], expected_losses(alpha, beta)
-        fields = Posterior.__struct_fields__
         return [
-            Comparison(*(getattr(p, field) for field in fields), chance, loss)  # type: ignore[call-arg]
+            Comparison(*astuple(p), chance, loss)  # type: ignore[call-arg]
             for p, chance, loss in zip(rivals, best.tolist(), losses.tolist(), strict=True)
         ]
 

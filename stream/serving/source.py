@@ -68,8 +68,7 @@ class Source:
             for wish in wishes
         }
         distinct = list(dict.fromkeys(entry for several in entries.values() for entry in several))
-        records, damaged = read_items(namespace, model, distinct)
-        by_entry = {keys.entry(record.context, record.item): record for record in records}
+        by_entry, damaged = read_items(namespace, model, distinct)
         found = {wish: [by_entry[e] for e in entries[wish] if e in by_entry] for wish in entries}
 
         heirs = [wish for wish in found if wish.cluster and found[wish]]

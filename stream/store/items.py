@@ -36,8 +36,12 @@ _decode = msgpack.Decoder(list[_Fields | bool]).decode
 
 
 class Reading(NamedTuple):
-    records: list[Record]
+    by_entry: dict[bytes, Record]
     damaged: list[str]  # the keys that gave no record
+
+    @property
+    def records(self) -> list[Record]:
+        return list(self.by_entry.values())
 
 
 def read_items(namespace: Namespace, model: Model, entries: Sequence[bytes]) -> Reading:
@@ -49,9 +53,7 @@ def read_items(namespace: Namespace, model: Model, entries: Sequence[bytes]) -> 
         shards.values(), READ_ITEMS.run(namespace.connection, calls), strict=True
     ):
         found.update(zip(own, _decode(reply), strict=True))
-    records = [
-        _record(model, e, fields) for e in entries if isinstance(fields := found[e], _Fields)
-    ]
+    records = {e: _record(model, e, f) for e in entries if isinstance(f := found[e], _Fields)}
     damaged = [namespace.keys.item(entry).decode() for entry, fields in found.items() if not fields]
     return Reading(records, damaged)
 
@@ -71,10 +73,9 @@ def inherit(
 def _heir(record: Record, cluster: Cluster) -> Record:
     if not cluster.prior:
         return replace(record, cluster=cluster.name)
-    alpha, beta = cluster.prior
-    prior = {"prior_alpha": alpha, "prior_beta": beta, "prior_members": cluster.members}
+    heir = record.with_prior(cluster.prior)
     return replace(
-        record, cluster=cluster.name, alpha=alpha, beta=beta, prior_source="cluster", **prior
+        heir, cluster=cluster.name, prior_source="cluster", prior_members=cluster.members
     )
 
 
