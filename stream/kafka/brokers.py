@@ -16,6 +16,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-d
 from confluent_kafka.cimpl import NewTopic
 
 from stream.errors import BetastreamError, RetryError, SetupError
+from stream.kafka.forks import keep_after_fork
 from stream.store.shards import Partition
 
 TIMEOUT_S = 5
@@ -36,6 +37,7 @@ class Brokers:
     """Thread-safe. Connects at once, so that a wrong address or password is found at once."""
 
     def __init__(self, hosts: str, options: Options) -> None:
+        keep_after_fork(self)
         self.hosts = hosts
         self.options = options
         self._last_trouble: str | None = None
@@ -58,6 +60,10 @@ class Brokers:
             return kind(config)
         except KafkaException as error:
             raise SetupError(f"bad Kafka option: {error.args[0].str()}") from None
+
+    def disconnect(self) -> None:
+        """End this object's threads. It can still make clients, but answers no more questions."""
+        del self._admin
 
     def partitions(self, topics: Sequence[str]) -> list[Partition]:
         """The partitions of those of the topics that exist, as of now."""

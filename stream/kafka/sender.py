@@ -8,6 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from stream.errors import BetastreamError
 from stream.events.reader import Headers
 from stream.kafka.brokers import Brokers
+from stream.kafka.forks import keep_after_fork
 
 DELIVERY_TIMEOUT_S = 30
 
@@ -18,6 +19,7 @@ class Sender:
     """Thread-safe. An idempotent producer, so its own retries never make a duplicate."""
 
     def __init__(self, brokers: Brokers, timeout_s: float = DELIVERY_TIMEOUT_S) -> None:
+        keep_after_fork(self)
         self._brokers = brokers
         defaults: dict[str, Any] = {
             "enable.idempotence": True,

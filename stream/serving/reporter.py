@@ -22,9 +22,7 @@ from stream.kafka.sender import Sender
 from stream.serving.client import Choice
 from stream.serving.source import Id
 
-# librdkafka's threads do not survive a fork, and destroying a client without them hangs.
-_inherited: list[object] = []
-_reconnecting: dict[int, threading.Lock] = {}  # by process, as a fork copies a held lock
+_connecting: dict[int, threading.Lock] = {}  # by process, as a fork copies a held lock
 
 log = logging.getLogger("betastream")
 
@@ -35,7 +33,7 @@ class Reporter:
     Safe to share between threads and across a fork. What is left is flushed at exit.
     """
 
-    _pid: int
+    _pid: int | None = None  # of the process that the rest belong to
     _sender: Sender
     _at_exit: "Finalize[None]"
     _failures: tuple[int, BetastreamError | None]  # how many, and the last
@@ -43,8 +41,10 @@ class Reporter:
     def __init__(
         self, kafka: str = "localhost:9092", topic: str = "rewards", options: Options = {}
     ) -> None:
-        self._kafka, self._topic, self._options = kafka, topic, options
-        self._connect()
+        self._brokers, self._topic = Brokers(kafka, options), topic
+        self._brokers.require([topic])
+        # No threads until the first event: a fork would copy the locks that they hold.
+        self._brokers.disconnect()
 
     def reward(
         self,
@@ -107,15 +107,19 @@ class Reporter:
 
     def flush(self) -> None:
         if self._pid != os.getpid():
-            return  # what is queued is the parent's to send
+            return  # anything queued is the parent's to send
         self._sender.flush()
         (count, error), self._failures = self._failures, (0, None)
         if error:
             raise type(error)(f"{count:,} events were not delivered: {error}")
 
     def close(self) -> None:
-        self._at_exit.cancel()
-        self.flush()
+        if self._pid == os.getpid():
+            self._at_exit.cancel()
+            try:
+                self.flush()
+            finally:
+                self._pid = None  # so that a later event is flushed at exit too
 
     def __enter__(self) -> Self:
         return self
@@ -124,20 +128,17 @@ class Reporter:
         self.close()
 
     def _connect(self) -> None:
-        brokers = Brokers(self._kafka, self._options)
-        brokers.require([self._topic])
         self._failures = 0, None
         # Unlike atexit, this also runs when a child of the multiprocessing module ends.
         self._at_exit = Finalize(None, self.flush, exitpriority=0)
-        self._sender, self._pid = Sender(brokers), os.getpid()
+        self._sender, self._pid = Sender(self._brokers), os.getpid()
 
     def _send(self, event: Mapping[str, object], at: datetime | None, **ids: Id | None) -> None:
         named = {field: identifier(v, field) for field, v in ids.items() if v not in (None, "")}
         value = msgspec.json.encode({**event, **named, "ts": round(to_ms(at))})
-        if self._pid != os.getpid():
-            with _reconnecting.setdefault(os.getpid(), threading.Lock()):
+        if self._pid != os.getpid():  # each process needs a producer of its own
+            with _connecting.setdefault(os.getpid(), threading.Lock()):
                 if self._pid != os.getpid():
-                    _inherited.append(self._sender)
                     self._connect()
         self._sender.send(self._topic, value, self._failed, headers=[NATIVE])
 

@@ -176,7 +176,7 @@ print(sorted({{"confluent_kafka", "litestar", "uvicorn", "scipy"}} & sys.modules
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-def test_reporter_sends_what_the_consumer_reads_from_a_forked_child_too(rig):
+def test_reporter_sends_what_the_consumer_reads(rig):
     rig.start(NO_DECAY_FLAG, settings="[events]\nitem = 'a.mapping.it.must.bypass'")
     rig.catch_up()
     choice = Client(rig.redis, rig.namespace).choose([1, 2], context="home", k=2)
@@ -187,15 +187,15 @@ def test_reporter_sends_what_the_consumer_reads_from_a_forked_child_too(rig):
             reporter.reward("a", 0.25, weight=4, event_id="once")
         with pytest.raises(InputError, match="reward"):
             reporter.reward("a", float("nan"))
-
-        def report():
-            with ThreadPoolExecutor(8) as pool:
-                list(pool.map(reporter.reward, ["child"] * 8, [True] * 8))
-
-        (child := multiprocessing.get_context("fork").Process(target=report, daemon=True)).start()
-        child.join(30)
     assert [rig.shapes(item, "home") for item in (1, 2)] == [(1, 2), (2, 1)]
-    assert (rig.shapes("a"), rig.shapes("child")) == ((2, 4), (9, 1))
+    assert rig.shapes("a") == (2, 4)
+
+
+def test_reporter_survives_a_fork_however_the_child_ends(rig):
+    rig.start(NO_DECAY_FLAG)
+    command = [sys.executable, "-m", "tests.support.forking", rig.kafka, rig.topic]
+    assert subprocess.check_output(command, text=True, timeout=90).split() == ["0"] * 3
+    assert [rig.shapes(item) for item in ("parent", "child")] == [(4, 1), (17, 1)]
 
 
 @pytest.mark.apache_kafka

@@ -9,6 +9,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 from stream import Client
+from stream.kafka.forks import keep_after_fork
 from stream.local.process import wait_for
 from stream.testing import Pipeline
 from tests.support import oracle, traffic
@@ -25,6 +26,7 @@ PROTOCOLS = {"classic": SHORT_SESSION, "kip-848": ("--kafka-option=group.protoco
 class Rig(Pipeline, Commands):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
+        keep_after_fork(self)
         self.events = []  # what the oracle expects
         self.admin = AdminClient({"bootstrap.servers": self.kafka, "log_level": 0})
 
