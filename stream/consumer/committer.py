@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import structlog
@@ -20,11 +21,20 @@ from stream.model.arrays import Ints
 from stream.model.parameters import Model
 from stream.store.clusters import cluster_priors
 from stream.store.namespace import Namespace
-from stream.store.writer import Receipt, Writer
+from stream.store.scripts import Call
+from stream.store.shards import Partition
+from stream.store.writer import Receipt, Update, Writer
 
 REPEAT_WARNINGS_S = 30
 
 log = structlog.get_logger()
+
+
+class Draft(NamedTuple):
+    window: Window
+    topology: Sequence[Partition]
+    update: Update
+    calls: dict[int, Call]
 
 
 class Committer:
@@ -47,35 +57,42 @@ class Committer:
         self._writer = Writer(namespace, model)
         self._warned_s: dict[object, float] = {}
 
-    def commit(
+    def draft(
         self, window: Window, positions: Positions, *, sweep: bool, targets: Ints | None = None
-    ) -> None:
-        """Put a window in Redis, or raise. A sweep also checks and moves the untouched shards."""
+    ) -> Draft:
+        """Fold, leaving out what each shard already has. A sweep also moves the untouched shards.
+
+        The positions move at once, so that the next window can be drafted while this is written.
+        """
+        stored_clusters = partial(cluster_priors, self._namespace, self._model)
+        update, touched = fold_window(self._model, window, positions, stored_clusters)
+        targets = positions.past(window.ends) if targets is None else targets
+        moves = positions.advance(targets, None if sweep else touched)
+        return Draft(window, positions.topology, update, self._writer.calls(update, moves))
+
+    def commit(self, draft: Draft) -> dict[Partition, int]:
+        """Put a window in Redis and give its ends. After an error, every later draft is void."""
+        window, topology, update, calls = draft
+
         # 1. A topic re-created under us gives records that belong to other offsets.
-        if self._brokers.partitions(self._topics) != positions.topology:
+        if self._brokers.partitions(self._topics) != topology:
             raise RetryError("a topic was deleted, re-created or given more partitions")
 
         # 2. No offset may pass a dead letter that the brokers have not confirmed.
         self._count_letters(self.dead_letters.deliver(window.letters))
 
-        # 3. Fold, leaving out what each shard already has.
-        stored_clusters = partial(cluster_priors, self._namespace, self._model)
-        update, touched = fold_window(self._model, window, positions, stored_clusters)
-        targets = positions.past(window.ends) if targets is None else targets
-
-        # 4. Each shard takes its items and its offsets in one script call, or takes neither.
-        moves = positions.moves(targets, None if sweep else touched)
+        # 3. Each shard takes its items and its offsets in one script call, or takes neither.
         with self._metrics.redis_seconds.time():
-            receipts, failure = self._writer.write(update, moves)
+            receipts, failure = self._writer.send(calls)
         self._count_receipts(receipts)
         if failure:
             raise failure
-        positions.settle(targets, None if sweep else touched)
 
         if window.messages:
             self.dead_letters.forget()
         self._showcase.nominate(update)
         self._count_window(window, update.evidence.ts_ms.max(initial=0))
+        return window.positions()
 
     def _count_letters(self, letters: list[Letter]) -> None:
         self._metrics.events.labels("dead_letter").inc(len(letters))

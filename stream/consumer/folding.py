@@ -26,9 +26,10 @@ def fold_window(
     rows = window.rows()
     np.maximum.at(positions.clocks_ms, rows.partitions, rows.ts_ms)
     # After a crash the shards differ, and each must be spared the events that it already has.
-    rows = rows.where(rows.offsets >= positions.offsets[rows.partitions, shards[rows.items]])
-    touched = np.zeros(positions.offsets.shape, dtype=bool)
-    touched[rows.partitions, shards[rows.items]] = True
+    pairs = rows.partitions * keys.SHARDS + shards[rows.items]
+    fresh = rows.offsets >= positions.offsets.ravel()[pairs]
+    rows, touched = rows.where(fresh), np.zeros(positions.offsets.shape, dtype=bool)
+    touched.ravel()[pairs[fresh]] = True
 
     # A row with an id is a group of its own, because only Redis knows whether it is a resend.
     single = np.flatnonzero(rows.ids >= 0)
@@ -61,7 +62,7 @@ def _first_named(groups: Ints, size: int, origins: Ints) -> Ints:
 
 
 def _origins(model: Model, window: Window, rows: Rows, stored: StoredClusters) -> list[Origin]:
-    clusters = {c.name: c for c in stored([key for key in window.origins if isinstance(key, str)])}
+    clusters = {c.name: c for c in stored(window.clusters)}
     if young := [name for name, c in clusters.items() if c.members < model.pooling.min_members]:
         # A backfill brings a whole cluster at once, before any of its members is stored.
         sums = _moments(model, window, rows).tolist()

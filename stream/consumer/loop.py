@@ -17,10 +17,12 @@ from stream.errors import RetryError
 from stream.events.reader import Reader
 from stream.events.times import to_ms
 from stream.kafka.records import Records
-from stream.kafka.subscription import CHUNK, Subscription
+from stream.kafka.subscription import Subscription
 from stream.metrics import ConsumerMetrics
 from stream.store.shards import Partition
 
+MIN_POLL, MAX_POLL = 1000, 20_000  # messages
+CAUGHT_UP = 5000  # offsets behind
 MAX_WINDOW_S = 0.5  # how long a backlog may keep an event from Redis
 SWEEP_S = 1.0
 FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.05, 2.0
@@ -78,7 +80,8 @@ class Loop:
     def _turn(self) -> None:
         self.turned_s = time.monotonic()
         self._metrics.last_poll.set_to_current_time()
-        poll = self._subscription.poll()
+        limit = min(max(self._open[0].room if self._open else 0, MIN_POLL), MAX_POLL)
+        poll = self._subscription.poll(limit)
         if rebalances := self._subscription.rebalances - self._rebalances:
             self._rebalances += rebalances
             self._metrics.rebalances.inc(rebalances)
@@ -93,10 +96,11 @@ class Loop:
             self._read(records, window)
         for end in poll.ends:
             window.reach(*end)
-        if window.full or not self._writing or self._writing.done():
+        if self._writing and self._writing.done():
             self._await_write()
+        if window.full or not self._writing:
             sweep = time.monotonic() >= self._sweep_at_s
-            if sweep or self._is_due(window, sum(map(len, poll.records))):
+            if sweep or self._is_due(window, drained=sum(map(len, poll.records)) < limit):
                 self._write(sweep=sweep)
 
     def _read(self, records: Records, window: Window) -> None:
@@ -107,27 +111,26 @@ class Loop:
             reader = self._native if native else mapped
             window.add(part, *reader.read(part.batch(), to_ms()))
 
-    def _is_due(self, window: Window, polled: int) -> bool:
+    def _is_due(self, window: Window, *, drained: bool) -> bool:
         """At once when caught up, for freshness. Under a backlog, as late as may be, for speed."""
         if window.opened_s is None:
             return False
         if window.full or time.monotonic() - window.opened_s >= MAX_WINDOW_S:
             return True
-        return polled < CHUNK and self._subscription.backlog(window.positions()) < CHUNK
+        return drained and self._subscription.backlog(window.positions()) < CAUGHT_UP
 
     def _write(self, *, sweep: bool) -> None:
         assert self._open
         window, positions = self._open
         self._open = Window(window.partitions, window.ends), positions
+        if window.clusters:  # their priors must include the window before
+            self._await_write()
+        draft = self._committer.draft(window, positions, sweep=sweep)
+        self._await_write()
+        self._writing = self._thread.submit(self._committer.commit, draft)
         if sweep:
             self._sweep_at_s = time.monotonic() + SWEEP_S
             self._mirror()
-
-        def commit() -> dict[Partition, int]:
-            self._committer.commit(window, positions, sweep=sweep)
-            return window.positions()
-
-        self._writing = self._thread.submit(commit)
 
     def _await_write(self) -> None:
         writing, self._writing = self._writing, None
@@ -144,8 +147,8 @@ class Loop:
         positions, targets = self._recovery.load(list(self._readers))
         window = Window(positions.partitions, targets.min(axis=1))
         # An empty window first: it shows that Redis takes writes before anything is fetched.
-        self._committer.commit(window, positions, sweep=True, targets=targets)
-        self.written = window.positions()
+        draft = self._committer.draft(window, positions, sweep=True, targets=targets)
+        self.written = self._committer.commit(draft)
         self._subscription.fetch(self.written)
         self._open = window, positions
         self._sweep_at_s = time.monotonic() + SWEEP_S
@@ -177,7 +180,6 @@ class Loop:
         return goal.is_reached()
 
     def _finish(self) -> None:
-        self._await_write()
         if self._open:
             self._write(sweep=True)
             self._await_write()

@@ -28,8 +28,8 @@ class Positions:
         """The offsets after a window. A shard that is already further on stays where it is."""
         return np.maximum(self.offsets, ends[:, np.newaxis])
 
-    def moves(self, targets: Ints, touched: Mask | None = None) -> dict[int, list[Move]]:
-        """By shard, for the touched pairs of partition and shard, or for all."""
+    def advance(self, targets: Ints, touched: Mask | None = None) -> dict[int, list[Move]]:
+        """Move the touched pairs of partition and shard, or all. Gives the moves, by shard."""
         moves: dict[int, list[Move]] = {}
         if touched is None:
             moves, touched = {shard: [] for shard in range(SHARDS)}, np.ones(targets.shape, bool)
@@ -43,8 +43,5 @@ class Positions:
             expected = "" if stored == MISSING else str(stored)
             move = Move(self._names[place], expected, str(target), clocks[place])
             moves.setdefault(shard, []).append(move)
+        self.offsets = np.where(touched, targets, self.offsets)
         return moves
-
-    def settle(self, targets: Ints, touched: Mask | None = None) -> None:
-        """Redis has taken the moves."""
-        self.offsets = targets if touched is None else np.where(touched, targets, self.offsets)

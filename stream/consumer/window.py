@@ -1,8 +1,9 @@
 """The messages that will reach Redis together, kept as columns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import count
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from stream.errors import RetryError
 from stream.events.observations import Name, Observations
 from stream.events.verdicts import Rejection, Verdicts
 from stream.kafka.records import Records
-from stream.model.arrays import Floats, Ints, Mask
+from stream.model.arrays import Floats, Ints, Mask, ints
 from stream.model.parameters import Prior
 from stream.store.shards import Partition
 
@@ -20,7 +21,7 @@ from stream.store.shards import Partition
 MAX_ROWS = 400_000
 MAX_ITEMS = 40_000  # and ids. Another client of Redis waits for up to two shards' share of them
 MAX_LETTERS = 10_000
-MAX_LETTER_BYTES = 32 * 1024 * 1024
+MAX_BYTES_OF_LETTERS = 32 * 1024 * 1024
 
 T = TypeVar("T")
 
@@ -66,9 +67,18 @@ class Window:
             self._places[partition.topic][partition.number] = place
 
     @property
+    def room(self) -> int:
+        """How many more messages would fit, at as many rows each as so far. 0 before the first."""
+        return self._spare_rows() * self.messages // max(self._rows, self.messages, 1)
+
+    @property
     def full(self) -> bool:
-        crowded = self._rows >= MAX_ROWS or len(self.names) + len(self.ids) >= MAX_ITEMS
-        return crowded or len(self.letters) >= MAX_LETTERS or self._letter_bytes >= MAX_LETTER_BYTES
+        littered = len(self.letters) >= MAX_LETTERS or self._letter_bytes >= MAX_BYTES_OF_LETTERS
+        return littered or self._spare_rows() <= 0
+
+    @property
+    def clusters(self) -> list[str]:
+        return [origin for origin in self.origins if isinstance(origin, str)]
 
     def positions(self) -> dict[Partition, int]:
         return dict(zip(self.partitions, self.ends.tolist(), strict=True))
@@ -99,12 +109,12 @@ class Window:
         places, size = self._places[records.topic][records.partitions], len(found.places)
         origins, ids = np.zeros(size, np.int64), np.full(size, -1)
         if found.origins:
-            origins = _numbered(self.origins, found.origins, size)
+            origins = _numbered(self.origins, found.origins)
         if found.ids:
             has_id = np.fromiter(map(bool, found.ids), bool, size)
             ids = np.where(has_id, np.arange(size) + len(self.ids), -1)
             self.ids += found.ids
-        items = _numbered(self.names, found.names, size)
+        items = _numbered(self.names, found.names)
         leads = np.diff(found.places, prepend=-1) > 0
         where = places[found.places], records.offsets[found.places]
         amounts = found.ts_ms, found.trials, found.successes
@@ -120,6 +130,10 @@ class Window:
             else:
                 self.skipped[verdict] += 1
 
+    def _spare_rows(self) -> int:
+        return min(MAX_ROWS - self._rows, MAX_ITEMS - len(self.names) - len(self.ids))
 
-def _numbered(numbers: dict[T, int], values: Iterable[T], size: int) -> Ints:
-    return np.fromiter(map(numbers.__getitem__, values), np.int64, size)
+
+def _numbered(numbers: dict[T, int], values: Sequence[T]) -> Ints:
+    # itemgetter is the fastest way, but gives a tuple only for several values.
+    return ints(itemgetter(*values)(numbers) if len(values) > 1 else [numbers[v] for v in values])

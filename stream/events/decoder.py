@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -14,6 +13,7 @@ from stream.events.verdicts import Verdicts, quoted
 MAX_MESSAGE_BYTES = 1024 * 1024
 
 Decode = Callable[[Any], Any]
+Getter = Callable[[Column], Column]
 Format = Callable[[type], Decode]  # given a struct type, the function that decodes bytes to it
 
 _NO_OBJECT = str | float | bool | list[Any] | None
@@ -26,15 +26,16 @@ class Decoder:
     def __init__(self, wire_format: Format, paths: Collection[str]) -> None:
         self._format = wire_format
         self._paths = paths
-        self._full = _Shape(paths, paths)
+        self._full = _Shape(paths, paths, closed=False)
         self._decode_full = wire_format(self._full.struct)
-        self._expect(set())
+        self._expect(set(), strangers=False)
 
-    def _expect(self, paths: set[str]) -> None:
-        # Most streams use few of the fields. A type that allows only null in the others proves
-        # them absent while it decodes, which is cheaper than looking at each afterwards.
-        self.found = paths
-        self._usual = _Shape(self._paths, paths)
+    def _expect(self, paths: set[str], *, strangers: bool) -> None:
+        # Most streams use few of the fields. A type that refuses the others proves them absent
+        # while it decodes, which is cheaper than looking at each afterwards. The fastest such type
+        # refuses every other name; one that lets strangers pass must list ours, as null only.
+        self.found, self._strangers = paths, strangers
+        self._usual = _Shape(self._paths if strangers else paths, paths, closed=not strangers)
         self._decode_usual = self._format(self._usual.struct)
 
     def columns(self, values: Sequence[bytes | None], verdicts: Verdicts) -> Columns:
@@ -47,7 +48,9 @@ class Decoder:
         columns = self._full.columns(records)
         columns = {path: cells for path, cells in columns.items() if cells.count(None) < len(cells)}
         if not self.found.issuperset(columns):
-            self._expect(self.found.union(columns))
+            self._expect(self.found.union(columns), strangers=self._strangers)
+        elif not (self._strangers or verdicts):
+            self._expect(self.found, strangers=True)
         return columns
 
     def _decode_one(self, place: int, value: bytes | None, verdicts: Verdicts) -> object:
@@ -77,9 +80,11 @@ def _explain(error: Exception, value: bytes) -> str:
 class _Shape:
     """A struct type with the given dotted paths, of which only the `allowed` may hold a value."""
 
-    def __init__(self, paths: Collection[str], allowed: Collection[str], prefix: str = "") -> None:
-        self._leaves: dict[str, Decode] = {}
-        self._branches: list[tuple[Decode, _Shape]] = []
+    def __init__(
+        self, paths: Collection[str], allowed: Collection[str], closed: bool, prefix: str = ""
+    ) -> None:
+        self._leaves: dict[str, Getter] = {}
+        self._branches: list[tuple[Getter, _Shape]] = []
         fields: list[tuple[str, Any, None]] = []
         names: dict[str, str] = {}
         for name in dict.fromkeys(path.removeprefix(prefix).partition(".")[0] for path in paths):
@@ -89,16 +94,16 @@ class _Shape:
             if below and path in paths:
                 raise SetupError(f"[events] reads {path} both as a value and as part of {below[0]}")
             if below:
-                branch = _Shape(below, allowed, path + ".")
-                self._branches.append((attrgetter(attribute), branch))
+                branch = _Shape(below, allowed, closed, path + ".")
+                self._branches.append((_getter(attribute), branch))
                 fields.append((attribute, branch.struct | _NO_OBJECT, None))
             else:
                 if path in allowed:
-                    self._leaves[path] = attrgetter(attribute)
+                    self._leaves[path] = _getter(attribute)
                 fields.append((attribute, Any if path in allowed else None, None))
         try:
             self.struct: type = msgspec.defstruct(
-                "Message", fields, rename=names, gc=False, eq=False
+                "Message", fields, rename=names, forbid_unknown_fields=closed, gc=False, eq=False
             )
         except ValueError as error:
             raise SetupError(f"[events] has a path that cannot be used: {error}") from None
@@ -108,7 +113,13 @@ class _Shape:
         if not all_objects and set(map(type, records)) != {self.struct}:
             blank = self.struct()
             records = [record if type(record) is self.struct else blank for record in records]
-        columns = {path: list(map(get, records)) for path, get in self._leaves.items()}
+        columns = {path: get(records) for path, get in self._leaves.items()}
         for get, branch in self._branches:
-            columns |= branch.columns(list(map(get, records)))
+            columns |= branch.columns(get(records))
         return columns
+
+
+def _getter(attribute: str) -> Getter:
+    """Twice as fast as attrgetter. The attribute's name is ours, never the user's."""
+    getter: Getter = eval(f"lambda records: [record.{attribute} for record in records]")
+    return getter

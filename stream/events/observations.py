@@ -61,13 +61,13 @@ def observe(
         names = list(chain.from_iterable(per_message))
         places = np.repeat(places, np.fromiter(map(len, per_message), np.int64, len(places)))
         origins, tokens = _at(origins, places), _at(tokens, places)
+        ts_ms, trials, successes = ts_ms[places], trials[places], successes[places]
+        adjusted = {what: rows[places] for what, rows in adjusted.items()}
 
     ids = None
     if tokens:
         ids = [_digest(t, name) if t else None for t, name in zip(tokens, names, strict=True)]
-    amounts = ts_ms[places], trials[places], successes[places]
-    adjusted = {what: rows[places] for what, rows in adjusted.items()}
-    found = Observations(places, names, *amounts, origins, ids, adjusted)
+    found = Observations(places, names, ts_ms, trials, successes, origins, ids, adjusted)
     return _with_cells(found, cases) if cases else found
 
 

@@ -47,15 +47,13 @@ class Reader:
         columns = self.mapping.apply(found, size, verdicts)
 
         # Messages that are already judged may hold anything, and would slow the checks down.
-        spared = verdicts.spared(size)
+        spared, record_ms = verdicts.spared(size), batch.record_ms
         places = np.flatnonzero(spared)
         if verdicts:
-            keep = spared.tolist()
+            keep, record_ms = spared.tolist(), record_ms[places]
             columns = {field: list(compress(column, keep)) for field, column in columns.items()}
         fields = Fields(self.mapping, columns, len(places))
-        observations = observe(
-            self._model, fields, self._cases(fields), batch.record_ms[places], now_ms
-        )
+        observations = observe(self._model, fields, self._cases(fields), record_ms, now_ms)
         verdicts.update({int(places[place]): why for place, why in fields.verdicts.items()})
         return observations._replace(places=places[observations.places]), verdicts
 

@@ -1,14 +1,12 @@
 """Kafka's messages as columns."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 from confluent_kafka import Message
 
 from stream.events.reader import NATIVE, Batch, Headers
-from stream.model.arrays import Ints, floats
+from stream.model.arrays import Ints, floats, ints
 
 
 class Contents(NamedTuple):
@@ -23,35 +21,35 @@ class Records:
 
     def __init__(self, topic: str, messages: list[Message]) -> None:
         self.topic = topic
-        self.messages = messages
+        self.messages: list[Any] = messages
 
     def __len__(self) -> int:
         return len(self.messages)
 
     @cached_property
     def partitions(self) -> Ints:
-        return np.fromiter(self._each(Message.partition), np.int64, len(self))
+        return ints([message.partition() for message in self.messages])
 
     @cached_property
     def offsets(self) -> Ints:
-        return np.fromiter(self._each(Message.offset), np.int64, len(self))
+        return ints([message.offset() for message in self.messages])
 
     def batch(self) -> Batch:
         times = [message.timestamp()[1] for message in self.messages]
         return Batch(
-            list(self._each(Message.value)),
+            [message.value() for message in self.messages],
             floats(times),
-            lambda: list(self._each(Message.key)),
-            lambda: list(self._each(_headers)),
+            lambda: [message.key() for message in self.messages],
+            lambda: list(map(_headers, self.messages)),
         )
 
     def contents(self, place: int) -> Contents:
-        message: Any = self.messages[place]
+        message = self.messages[place]
         return Contents(message.value(), message.key(), _headers(message), message.timestamp()[1])
 
     def by_format(self) -> dict[bool, "Records"]:
         """Split by whether a message is marked as being in the native format."""
-        marked = [NATIVE in headers for headers in self._each(_headers)]
+        marked = [NATIVE in headers for headers in map(_headers, self.messages)]
         if not any(marked):
             return {False: self}
         pairs = list(zip(self.messages, marked, strict=True))
@@ -59,9 +57,6 @@ class Records:
             native: Records(self.topic, [message for message, mark in pairs if mark == native])
             for native in set(marked)
         }
-
-    def _each(self, accessor: Any) -> Iterator[Any]:
-        return map(accessor, self.messages)
 
 
 def _headers(message: Any) -> Headers:

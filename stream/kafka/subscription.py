@@ -17,8 +17,6 @@ from stream.kafka.brokers import TIMEOUT_S, Brokers
 from stream.kafka.records import Records
 from stream.store.shards import Partition
 
-CHUNK = 5000  # messages a poll
-
 # Exact counts depend on these.
 _FIXED = {
     "enable.auto.commit": False,
@@ -72,11 +70,11 @@ class Subscription:
                 self._fetching = _places(offsets)
                 self._consumer.incremental_assign(self._fetching)
 
-    def poll(self) -> Poll:
+    def poll(self, limit: int) -> Poll:
         """Compare `rebalances` afterwards: if it has changed, the result must be dropped."""
         try:
-            # consume() waits for a full chunk, so an idle consumer asks for a single message.
-            messages = self._consumer.consume(*((1, 0.1) if self._idle else (CHUNK, 0.003)))
+            # consume() waits for the full number, so an idle consumer asks for a single message.
+            messages = self._consumer.consume(*((1, 0.1) if self._idle else (limit, 0.003)))
         except KafkaException as error:
             raise self._brokers.translate(error.args[0]) from None
         self._idle = not messages
@@ -108,7 +106,7 @@ class Subscription:
             return any(p.offset >= 0 for p in self._consumer.committed(places, timeout=TIMEOUT_S))
 
     def mirror(self, offsets: Mapping[Partition, int]) -> None:
-        """Commit for the sake of lag tools. Nothing reads it back, so it may fail."""
+        """Commit for the sake of lag tools. No offset is read back, so it may fail."""
         with suppress(KafkaException):
             self._consumer.commit(offsets=_places(offsets), asynchronous=True)
 

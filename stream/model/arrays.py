@@ -12,9 +12,14 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 
+def ints(numbers: Sequence[float]) -> Ints:
+    """Read-only. Twice as fast as np.array, and raises struct.error for anything but integers."""
+    return np.frombuffer(struct.Struct(f"{len(numbers)}n").pack(*numbers), np.int64)
+
+
 def floats(numbers: Sequence[float]) -> Floats:
-    """Read-only. Faster than np.array, and raises struct.error for anything but numbers."""
+    """Likewise, for any numbers."""
     if numbers and type(numbers[0]) is int:
         with suppress(struct.error):  # packing an integer as a double makes a float of it first
-            return np.frombuffer(struct.pack(f"{len(numbers)}q", *numbers), np.int64).astype(float)
-    return np.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
+            return ints(numbers).astype(float)
+    return np.frombuffer(struct.Struct(f"{len(numbers)}d").pack(*numbers))

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import hiredis
 from redis import Redis, RedisCluster, Sentinel, exceptions
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
@@ -24,6 +25,13 @@ _PASSING_ERRORS = (
     exceptions.ClusterError,
     exceptions.RedisClusterException,
 )
+
+
+class _Packer:
+    """redis-py's own passes each argument through Python first, which triples the cost."""
+
+    def pack(self, verb: str | bytes, *arguments: Any) -> list[bytes]:
+        return [hiredis.pack_command((*verb.split(), *arguments))]
 
 
 class Connection:
@@ -114,7 +122,7 @@ def is_wrong_type(reply: object) -> bool:
 def _open(url: str, options: dict[str, Any]) -> Redis:
     parts = urlsplit(url)
     if not parts.scheme.endswith("+sentinel"):
-        return Redis.from_url(url, **options)
+        return Redis.from_url(url, **options, command_packer=_Packer())
 
     credentials, at, hosts = parts.netloc.rpartition("@")
     service, _, database = parts.path.strip("/").partition("/")
@@ -127,7 +135,7 @@ def _open(url: str, options: dict[str, Any]) -> Redis:
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
     sentinels = [(address.hostname or "", address.port or 26379) for address in addresses]
     sentinel = Sentinel(sentinels, sentinel_kwargs=shared | login, **shared | given)
-    primary: Redis = sentinel.master_for(service)
+    primary: Redis = sentinel.master_for(service, command_packer=_Packer())
     return primary
 
 

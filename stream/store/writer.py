@@ -66,7 +66,6 @@ class Update(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    shard: int
     applied: int
     resends: int
     damaged: list[bytes]
@@ -79,26 +78,28 @@ class Writer:
         self._model = ScriptModel.of(model).packed()
         self._damaged: dict[int, list[bytes]] = {}
 
-    def write(
-        self, update: Update, moves: Mapping[int, Sequence[Move]]
-    ) -> tuple[list[Receipt], Exception | None]:
-        """Call each shard in `moves`. Those that took the window, and what stopped any other."""
+    def calls(self, update: Update, moves: Mapping[int, Sequence[Move]]) -> dict[int, Call]:
+        """One for each shard in `moves`."""
         row_shards = update.shards[update.row_entries]
         order = np.argsort(row_shards.astype(np.int8), kind="stable")
         bounds = np.searchsorted(row_shards[order], np.arange(SHARDS + 1)).tolist()
         columns = update.row_entries, update.row_origins, update.row_events, *update.evidence
         rows = np.column_stack(columns).astype("<f8", copy=False)[order]
-        calls = []
+        calls = {}
         for shard, its_moves in moves.items():
             own = slice(bounds[shard], bounds[shard + 1])
-            calls.append(self._call(shard, its_moves, update, rows[own], order[own]))
+            calls[shard] = self._call(shard, its_moves, update, rows[own], order[own])
+        return calls
 
+    def send(self, calls: Mapping[int, Call]) -> tuple[list[Receipt], Exception | None]:
+        """The receipts of the shards that took their calls, and what stopped any other."""
         receipts: list[Receipt] = []
         failure: Exception | None = None
         connection = self._namespace.connection
-        for shard, reply in zip(moves, UPDATE_SHARD.send(connection, calls), strict=True):
+        replies = UPDATE_SHARD.send(connection, list(calls.values()))
+        for shard, reply in zip(calls, replies, strict=True):
             if isinstance(reply, list):
-                receipts.append(Receipt(shard, *reply))
+                receipts.append(Receipt(*reply))
                 self._damaged[shard] = receipts[-1].damaged
             elif reply is None:
                 failure = failure or RetryError("Redis holds other offsets or another model")

@@ -56,7 +56,8 @@ class Direct(Commands):
         assert not window.letters, window.letters[0].rejection
         clusters = partial(cluster_priors, self.store, self.model)
         update, _ = fold_window(self.model, window, positions, clusters)
-        receipts, failure = self.writer.write(update, positions.moves(positions.past(window.ends)))
+        calls = self.writer.calls(update, positions.advance(positions.past(window.ends)))
+        receipts, failure = self.writer.send(calls)
         if failure:
             raise failure
         self.offset = first + len(events)

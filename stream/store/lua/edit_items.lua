@@ -49,7 +49,8 @@ function edits.seed(key, entry, item, number)
     local alpha, beta = string.match(prior, '^(%S+) (%S+)')
     local hits, misses = evidence_of(model, item)
     local share = prior_share(model, item)
-    plan({ 'HSET', key, 'alpha', alpha * share + hits, 'beta', beta * share + misses })
+    plan({ 'HSET', key,
+      'alpha', alpha * share + max(hits, 0), 'beta', beta * share + max(misses, 0) })
   end
   return true
 end

@@ -40,7 +40,7 @@ end
 
 local function write_planned()
   local permitted = {}
-  for i = 1, #planned do
+  for i = 1, planned_count do
     local verb = planned[i][1]
     if not permitted[verb] then
       permitted[verb] = redis.acl_check_cmd(unpack(planned[i]))
@@ -99,12 +99,12 @@ local function prior_share(model, item)
   return model.prior_fades and exp(model.rate * (item.since - item.ts)) or 1
 end
 
--- The decayed successes and failures in an item's alpha and beta.
+-- The decayed successes and failures in an item's alpha and beta. After a change of model, which
+-- leaves alpha and beta as they were, either may be negative.
 local function evidence_of(model, item)
   local share = prior_share(model, item)
-  local hits = item.alpha - (item.prior_alpha or model.prior_alpha) * share
-  local misses = item.beta - (item.prior_beta or model.prior_beta) * share
-  return hits > 0 and hits or 0, misses > 0 and misses or 0
+  return item.alpha - (item.prior_alpha or model.prior_alpha) * share,
+    item.beta - (item.prior_beta or model.prior_beta) * share
 end
 
 -- Each cluster's count of members, and sums of their rate, its square and 1 / trials.

@@ -124,15 +124,19 @@ local function plan_item(key, item, update)
   local prior_alpha = inherits and origin.alpha or item.prior_alpha or model.prior_alpha
   local prior_beta = inherits and origin.beta or item.prior_beta or model.prior_beta
 
+  local shortfall = 0 -- of beta below its prior, which must not pass for waiting conversions
   if item.ts then
     local hits, misses = evidence_of(model, item)
+    if misses < 0 then shortfall, misses = misses, 0 end
     absorb(update, item.ts, item.since, hits, misses - item.excess, item.trials, item.successes)
+    if shortfall < 0 then shortfall = shortfall * exp(rate * (item.ts - update.ts)) end
   end
 
   local share, misses = prior_share(model, update), update.misses
+  local alpha = prior_alpha * share + update.hits
+  local beta = prior_beta * share + shortfall + (misses > 0 and misses or 0)
   local command = { 'HSET', key,
-    'alpha', prior_alpha * share + update.hits,
-    'beta', prior_beta * share + (misses > 0 and misses or 0),
+    'alpha', alpha > 0 and alpha or 0, 'beta', beta > 0 and beta or 0, -- rounding may cross zero
     'ts', update.ts, 'trials', update.trials, 'successes', update.successes }
   if update.since ~= item.since then add_pair(command, 'since', update.since) end
   -- Conversions that came before their impressions: beta never shows them, nor forgets them.
