@@ -1,11 +1,13 @@
 """JSON Lines. A line is a message's value, untouched unless it has a "$record" member."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec import Raw, Struct
 
 from stream.errors import InputError
+from stream.events.reader import NATIVE
 from stream.files.lines import Lines, Message
 
 RECORD = "$record"
@@ -37,6 +39,15 @@ def _unwrapped(number: int, value: bytes) -> Message:
     key = None if envelope.key is None else envelope.key.encode()
     headers = [(name, text.encode()) for name, text in envelope.headers.items()]
     return Message(number, msgspec.json.encode(members), key, headers, envelope.timestamp)
+
+
+def as_msgpack(message: Message) -> Message:
+    """For a topic of that format. The consumer will say what is wrong with a broken line."""
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError):
+        value = msgspec.json.decode(message.value or b"")
+        if NATIVE not in message.headers:
+            return message._replace(value=msgspec.msgpack.encode(value))
+    return message
 
 
 def wrapped(value: bytes, envelope: Envelope) -> bytes:

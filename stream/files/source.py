@@ -1,11 +1,13 @@
 """A file of events, whatever its format, and how the consumer will judge each of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+import pickle
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Literal, NamedTuple
+from tempfile import TemporaryFile
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from stream.events.reader import NATIVE, Batch, Reader
 from stream.events.times import to_ms
 from stream.events.verdicts import Rejection, Verdicts, quoted
 from stream.files.cases import holds_cases, read_cases
-from stream.files.json_lines import read_json_lines
+from stream.files.json_lines import as_msgpack, read_json_lines
 from stream.files.lines import Lines, Message, numbered_lines, require_text
 from stream.files.spelling import DateOrder, Decimal, Spelling
 from stream.files.table import Table, event_header, log, read_events
@@ -42,21 +44,34 @@ def reading(file: File, mapping: Mapping, model: Model) -> Iterator[Iterator[Mes
 @contextmanager
 def sendable(file: File, mapping: Mapping, model: Model) -> Iterator[Iterator[Message]]:
     """The messages to send. A table is checked whole first, so that a bad one sends nothing."""
-    with numbered_lines(file.path, file.encoding) as lines:
+    with numbered_lines(file.path, file.encoding) as lines, TemporaryFile() as spool:
         try:
-            messages, again = _open(file, lines, mapping, model)
-            if again:
-                _refuse_bad_rows(judge(messages, mapping, model))
-                messages = (message for message in again() if not message.verdict)
+            messages, is_table = _open(file, lines, mapping, model)
+            if is_table:
+                _refuse_bad_rows(judge(_spooled(messages, spool), mapping, model))
+                messages = _unspooled(spool)
         except InputError as error:
             raise InputError(f"{error}; nothing was sent") from None
         yield messages
 
 
+def _spooled(messages: Iterator[Message], spool: IO[bytes]) -> Iterator[Message]:
+    while batch := list(islice(messages, _BATCH)):
+        pickle.dump([tuple(message) for message in batch if not message.verdict], spool)
+        yield from batch
+
+
+def _unspooled(spool: IO[bytes]) -> Iterator[Message]:
+    end = spool.tell()
+    spool.seek(0)
+    while spool.tell() < end:
+        yield from map(Message._make, pickle.load(spool))
+
+
 def _open(
     file: File, lines: Lines, mapping: Mapping, model: Model
-) -> tuple[Iterator[Message], Callable[[], Iterator[Message]] | None]:
-    """The messages; and, for a table, a way to get them again."""
+) -> tuple[Iterator[Message], bool]:
+    """The messages, and whether they are a table's rows."""
     start = []
     for number, line in lines:
         start.append((number, require_text(number, line)))
@@ -69,18 +84,18 @@ def _open(
     if (file.format or guess) == "table":
         table, spelling = Table(lines), Spelling(file.decimal, file.date_order)
         if holds_cases(table, model.network):
-            rows = partial(read_cases, table, model.network, spelling)
-        elif file.path.suffix.lower() == ".cas":
+            return read_cases(table, model.network, spelling), True
+        if file.path.suffix.lower() == ".cas":
             raise InputError("no column is a node; give the --config that declares the network")
-        else:
-            rows = partial(read_events, table, event_header(table, mapping), mapping, spelling)
-        return rows(), rows
+        return read_events(table, event_header(table, mapping), mapping, spelling), True
     if first == "{" or first[:2] in ("[", "[{"):
         remedy = "jq -c ." if first == "{" else "jq -c '.[]'"
         raise InputError(f"this is JSON, but not one event a line; `{remedy}` converts it")
+    if mapping.format == "msgpack":
+        return map(as_msgpack, read_json_lines(lines)), False
     if mapping.format != "json":
         raise InputError(f"the topic's format is {mapping.format}, so it takes no JSON Lines")
-    return read_json_lines(lines), None
+    return read_json_lines(lines), False
 
 
 def judge(

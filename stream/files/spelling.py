@@ -30,6 +30,8 @@ _SPELLINGS: dict[str, tuple[re.Pattern[str], dict[int, str | None]]] = {
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2\d{2,4}\b")
+_NAMED_OFFSET = re.compile(r"\b(?:GMT|UTC) ?(?=[+-]\d)")  # dateutil gives it POSIX's opposite sign
+_GIVE_DECIMAL = "--decimal point or --decimal comma"
 _NO_DATE = datetime(1, 1, 1)
 
 
@@ -41,6 +43,7 @@ class Spelling:
         self._orders: set[DateOrder] = {date_order} if date_order else {"dmy", "mdy"}
         self._doubtful_number: tuple[int, str] | None = None
         self._doubtful_date: tuple[int, str] | None = None
+        self._by_a_count: tuple[int, str] | None = None  # the cell that settled the decimals so
 
     def study(self, line: int, field: str, cell: str) -> None:
         if cell.isdigit():
@@ -60,6 +63,7 @@ class Spelling:
             fits = {d for d, n in readings.items() if n is not None and (_is_whole(n) or not whole)}
             if len(fits) == 1 and (field != "successes" or None in readings.values()):
                 self._decimals = fits
+                self._by_a_count = None if None in readings.values() else (line, cell)
             elif len(set(readings.values())) > 1:
                 self._doubtful_number = self._doubtful_number or (line, cell)
 
@@ -67,7 +71,9 @@ class Spelling:
         if len(self._decimals) > 1 and self._doubtful_number:
             line, cell = self._doubtful_number
             if separator != "," or "," in cell:  # where commas part cells, points are decimal
-                raise _ambiguous(line, cell, "--decimal point or --decimal comma")
+                raise _ambiguous(line, cell, _GIVE_DECIMAL)
+        if separator == "," and self._decimals == {"comma"} and self._by_a_count:
+            raise _ambiguous(*self._by_a_count, _GIVE_DECIMAL)
         if len(self._orders) > 1 and self._doubtful_date:
             raise _ambiguous(*self._doubtful_date, "--date-order dmy or --date-order mdy")
 
@@ -93,7 +99,7 @@ class Spelling:
         day_first = bool(numeric) and self._orders == {"dmy"}
         # dateutil only warns of a zone that it does not know.
         with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings(action="error"):
-            moment = parser.parse(cell, default=_NO_DATE, dayfirst=day_first)
+            moment = parser.parse(_NAMED_OFFSET.sub("", cell), default=_NO_DATE, dayfirst=day_first)
             # dateutil swaps a day and a month that do not fit the order, without a word.
             swapped = numeric and int(numeric[1]) != (moment.day if day_first else moment.month)
             if moment.year > 1 and not swapped:

@@ -1,10 +1,13 @@
 import json
 import tomllib
 
+import msgspec
 import pytest
 
 from stream import InputError, config
+from stream.events.mapping import Mapping
 from stream.files.source import File, sendable
+from stream.model.parameters import Model
 
 CLEAN = "item,reward,ts\na,0.5,2023-11-14T22:13:20Z\nb,1,2023-11-02T00:00:00Z\n"
 EVENTS = [
@@ -58,7 +61,7 @@ def test_table_as_people_save_it_reads_like_the_clean_one(events, text):
 
 @pytest.mark.parametrize("trials", ["2539", '"2,539"', "2.539", "2 539"])
 def test_thousands_in_a_count(events, trials):
-    assert events(f"item,successes,trials\n007,4,{trials}\n") == [
+    assert events(f"item;successes;trials\n007;4;{trials}\n") == [
         {"item": "007", "successes": 4, "trials": 2539}
     ]
 
@@ -74,6 +77,7 @@ def test_thousands_in_a_count(events, trials):
             "item;reward;weight\na;1;1,250\n",
             "line 2: '1,250' can be read in two ways; give --decimal",
         ),
+        ("item,successes,trials\na,1.125,2.375\n", "line 2: '2.375' can be read in two ways"),
         ("item,reward,ts\na,1,13/02/2023\nb,1,02/13/2023\n", "line 3: ts must be"),
         ("item,reward,ts\na,1,1.7E+12\n", "line 2: ts must be"),
         ("item,reward,ts\na,1,12:30\n", "line 2: ts must be"),
@@ -98,6 +102,19 @@ def test_doubtful_or_bad_file_names_the_cause_and_sends_nothing(events, text, me
     with pytest.raises(InputError, match="nothing was sent") as refusal:
         events(text)
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize("zone", ["+02:00", "GMT+0200", "UTC+2", "GMT +02:00"])
+def test_offset_after_a_zones_name_keeps_its_sign(events, zone):
+    (event,) = events(f"item,reward,ts\na,1,Tue Nov 14 2023 22:13:00 {zone}\n")
+    assert event["ts"] == "2023-11-14T22:13:00+02:00"
+
+
+def test_json_lines_become_msgpack_for_such_a_topic(tmp_path):
+    (file := tmp_path / "mended.jsonl").write_text('{"item": "a", "reward": 1}\n{broken\n')
+    with sendable(File(file), Mapping(format="msgpack"), Model()) as (good, bad):
+        assert msgspec.msgpack.decode(good.value) == {"item": "a", "reward": 1}
+        assert bad.value == b"{broken"
 
 
 def test_options_settle_the_doubt(events):
