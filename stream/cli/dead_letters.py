@@ -19,7 +19,7 @@ from stream.kafka.history import read_topic
 _NUMBERS = "partition", "offset", "timestamp", "truncated_from"
 
 
-class Letter(NamedTuple):
+class Filed(NamedTuple):
     notes: dict[str, str]  # the consumer's headers
     value: bytes
     envelope: Envelope
@@ -52,7 +52,7 @@ def command(
         _print_groups(letters)
 
 
-def _letters(settings: Settings, since: datetime | None) -> Iterator[Letter]:
+def _letters(settings: Settings, since: datetime | None) -> Iterator[Filed]:
     """Once for each origin: a consumer that crashes may write a letter again."""
     brokers = Brokers(settings.kafka, settings.kafka_options)
     topic, since_ms = topic_of(settings.namespace), round(to_ms(since)) if since else None
@@ -66,12 +66,12 @@ def _letters(settings: Settings, since: datetime | None) -> Iterator[Letter]:
             if None not in origin and origin not in seen:
                 seen.add(origin)
                 key_text = None if key is None else key.decode(errors="replace")
-                yield Letter(
+                yield Filed(
                     notes, value or b"", Envelope(key_text, texts, max(int(notes["timestamp"]), 0))
                 )
 
 
-def _print_payloads(settings: Settings, letters: Iterator[Letter]) -> None:
+def _print_payloads(settings: Settings, letters: Iterator[Filed]) -> None:
     for notes, value, envelope in letters:
         if "truncated_from" in notes:
             origin = "{topic} partition {partition} offset {offset}".format_map(notes)
@@ -86,7 +86,7 @@ def _print_payloads(settings: Settings, letters: Iterator[Letter]) -> None:
         sys.stdout.buffer.write(line + b"\n")
 
 
-def _print_groups(letters: Iterator[Letter]) -> None:
+def _print_groups(letters: Iterator[Filed]) -> None:
     counts: Counter[tuple[str, ...]] = Counter()
     examples: dict[tuple[str, ...], str] = {}
     for notes, _, _ in letters:

@@ -4,6 +4,7 @@ import click
 
 from stream.cli import options, output
 from stream.config import Settings
+from stream.errors import refuse_damage
 from stream.events.times import to_ms
 from stream.model.posterior import summarise
 from stream.store.items import read_pages
@@ -31,4 +32,4 @@ def command(settings: Settings, context: str | None, at: datetime | None, full: 
     for page in read_pages(namespace, model, context):
         output.print_json(summarise(model, page.records, at_ms))
         damaged += page.damaged
-    output.refuse_damage(damaged)
+    refuse_damage(damaged)

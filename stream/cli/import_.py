@@ -8,7 +8,7 @@ import msgspec
 
 from stream.cli import options, output
 from stream.config import PriorSettings, Settings
-from stream.errors import InputError
+from stream.errors import InputError, refuse_damage
 from stream.events.fields import identifier
 from stream.files.lines import Lines, numbered_lines, require_text
 from stream.model.parameters import Prior
@@ -56,7 +56,7 @@ def command(settings: Settings, file: Path) -> None:
         output.notes.print(f"Created the namespace {namespace.name}.")
     edited = seed(namespace, priors)
     output.notes.print(f"Set the priors of {output.counted(edited.items, 'item')}.")
-    output.refuse_damage(edited.damaged)
+    refuse_damage(edited.damaged)
 
 
 def _decoded(

@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stream.errors import SetupError
 from stream.model.posterior import Posterior
 
 console = Console(markup=False, emoji=False, highlight=False)
@@ -78,10 +77,3 @@ def counted(number: int, noun: str) -> str:
 
 def moment(ms: float) -> str:
     return datetime.fromtimestamp(ms / 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def refuse_damage(keys: Sequence[str]) -> None:
-    """After printing all that could be read, fail with the names of what could not."""
-    if keys:
-        more = f" and {len(keys) - 10:,} more" if len(keys) > 10 else ""
-        raise SetupError(f"damaged, and left out: {', '.join(keys[:10])}{more}")

@@ -2,6 +2,7 @@ import click
 
 from stream.cli import options, output
 from stream.config import Settings
+from stream.errors import refuse_damage
 from stream.store import keys
 from stream.store.edits import edit
 from stream.store.items import read_items
@@ -30,4 +31,4 @@ def command(
             if not record.ts_ms:
                 note = f"{record.item} has had no event here; check its spelling and --context."
                 output.notes.print(output.printable(note))
-    output.refuse_damage(edited.damaged)
+    refuse_damage(edited.damaged)

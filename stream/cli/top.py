@@ -7,7 +7,7 @@ from rich.live import Live
 
 from stream.cli import options, output
 from stream.config import Settings
-from stream.errors import RetryError
+from stream.errors import RetryError, refuse_damage
 from stream.events.times import to_ms
 from stream.model.posterior import Posterior, Record, leaders, summarise
 from stream.store.items import read_pages
@@ -44,7 +44,7 @@ def command(
         return damaged
 
     if not watch:
-        output.refuse_damage(show())
+        refuse_damage(show())
         return
     if output.console.is_terminal and not as_json:
         live.start()

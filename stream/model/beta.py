@@ -35,15 +35,15 @@ def cumulative(alpha: Floats, beta: Floats, rate: Floats) -> Floats:
     return np.asarray(betainc(alpha, beta, rate))
 
 
-def credible_interval(alpha: Floats, beta: Floats, level: float = LEVEL) -> tuple[Floats, Floats]:
+def credible_interval(alpha: Floats, beta: Floats) -> tuple[Floats, Floats]:
     """The exact equal-tailed interval."""
-    tail = (1 - level) / 2
+    tail = (1 - LEVEL) / 2
     return quantile(alpha, beta, tail), quantile(alpha, beta, 1 - tail)
 
 
-def wilson_interval(alpha: Floats, beta: Floats, level: float = LEVEL) -> tuple[Floats, Floats]:
+def wilson_interval(alpha: Floats, beta: Floats) -> tuple[Floats, Floats]:
     """Wilson's score interval, reading the posterior as alpha successes in alpha + beta trials."""
-    z = NormalDist().inv_cdf((1 + level) / 2)
+    z = NormalDist().inv_cdf((1 + LEVEL) / 2)
     total = alpha + beta
     centre = (alpha + z * z / 2) / (total + z * z)
     reach = z * np.sqrt(alpha * beta / total + z * z / 4) / (total + z * z)

@@ -61,11 +61,10 @@ def summarise(
     records: Sequence[Record],
     at_ms: float,
     interval: Interval = "credible",
-    level: float = distribution.LEVEL,
 ) -> list[Posterior]:
     alpha, beta = shapes_at(model, records, at_ms)
     ends = distribution.wilson_interval if interval == "wilson" else distribution.credible_interval
-    spread = distribution.variance(alpha, beta), *ends(alpha, beta, level)
+    spread = distribution.variance(alpha, beta), *ends(alpha, beta)
     rows = np.column_stack([alpha, beta, distribution.mean(alpha, beta), *spread]).tolist()
     return [
         Posterior(

@@ -52,10 +52,10 @@ def stable_ranking(
     """
     seed = hashes([user])
     shares = _uniform(items ^ seed)
-    if _uniform(seed)[0] < min_share * len(items):
+    if min_share and _uniform(seed)[0] < min_share * len(items):
         scores = shares
-    else:
-        rates, rests = quantile(alpha, beta, shares), quantile(beta, alpha, 1 - shares)
+    elif (scores := quantile(alpha, beta, shares)).max() > 1 - 1e-9:  # too close to tell apart
+        rates, rests = scores, quantile(beta, alpha, 1 - shares)
         scores = np.log(np.maximum(rates, 1e-300)) - np.log(np.maximum(rests, 1e-300))
     ranking: Ints = _top(scores[np.newaxis], k)[0]
     return ranking

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from stream.errors import SetupError
+from stream.errors import SetupError, refuse_damage
 from stream.model.network import row_context, rows_of
 from stream.model.parameters import Model
 from stream.model.posterior import summarise
@@ -40,8 +40,7 @@ def read_table(namespace: Namespace, model: Model, name: str, at_ms: float) -> l
     contexts = [row_context(model.network, name, given) for given in rows]
     entries = [keys.entry(context, state) for context in contexts for state in node.states]
     by_entry, damaged = read_items(namespace, model, entries)
-    if damaged:
-        raise SetupError(f"damaged: {', '.join(damaged[:10])}")
+    refuse_damage(damaged)
     records = [r if r.ts_ms else r.with_prior(node.prior) for r in by_entry.values()]
     posteriors = iter(summarise(model, records, at_ms))
     table = []

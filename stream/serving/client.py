@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from stream.errors import InputError, SetupError
+from stream.errors import InputError, refuse_damage
 from stream.events.fields import identifier
 from stream.events.times import to_ms
 from stream.model.parameters import Model
@@ -99,8 +99,8 @@ class Client:
         _refuse_more(items, limit)
         wishes = wanted(items, context, cluster)
         model, found, damaged = self._source.read(wishes, limit)
-        if damaged and items is not None:
-            raise SetupError(f"damaged: {', '.join(damaged[:10])}")
+        if items is not None:
+            refuse_damage(damaged)
         self._snapshot.report(damaged)
         return summarise(model, [r for wish in wishes for r in found[wish]], to_ms(at), interval)
 

@@ -11,7 +11,8 @@ from stream.model.arrays import Floats
 from stream.model.ranking import rank_probabilities
 from stream.serving.source import Id
 
-MAX_RANK_CELLS = 10_000  # candidates times k, where probabilities are asked for
+# Where probabilities are asked for. The integral's memory grows with candidates times k squared.
+MAX_RANKS, MAX_RANK_CELLS = 20, 5000
 _BATCH_DRAWS = 8192
 
 
@@ -48,10 +49,9 @@ class Contest:
     def probabilities(self, ranking: list[int], min_share: float) -> list[float]:
         """For each position, the probability that it went to the item that got it."""
         k, size = len(ranking), len(self.items)
-        if k * size > MAX_RANK_CELLS:
-            raise InputError(
-                f"probability needs k times the items to be at most {MAX_RANK_CELLS:,}"
-            )
+        if k > MAX_RANKS or k * size > MAX_RANK_CELLS:
+            limits = f"at most {MAX_RANKS}, and k times the items at most {MAX_RANK_CELLS:,}"
+            raise InputError(f"probability needs k to be {limits}")
         if k not in self._ranks:
             self._ranks[k] = rank_probabilities(self._alpha, self._beta, k)
         plain = (float(self._ranks[k][position, place]) for position, place in enumerate(ranking))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from stream.errors import BetastreamError, InputError, RetryError
+from stream.errors import InputError, RetryError
 from stream.model.posterior import Record
 from stream.serving.source import Source, Wanted
 from stream.store import keys
@@ -108,11 +108,12 @@ class Snapshot:
                 with self._lock:
                     self._used_s = {w: s for w, s in self._used_s.items() if w.item is not None}
                 self._away = False
-            except BetastreamError as error:
-                self._note_away(error)
+            except Exception as error:  # without this thread, choices would be frozen for good
+                if self._used_s:  # else the client was closed in the middle of the read
+                    self._note_away(error)
             self._on_refresh()
 
-    def _note_away(self, error: BetastreamError) -> None:
+    def _note_away(self, error: Exception) -> None:
         if not self._away:
             log.warning("choosing from a stale snapshot: %s", error)
         self._away = True

@@ -1,9 +1,11 @@
 """Reading items' records, by name or through the shards' indexes. Nothing scans the keyspace."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Raw, Struct, msgpack
 from msgspec.structs import replace
 
 from stream.errors import InputError
@@ -32,7 +34,21 @@ class _Fields(Struct, array_like=True, gc=False):
     retired: bool = False
 
 
-_decode = msgpack.Decoder(list[_Fields | bool]).decode
+_decode_all = msgpack.Decoder(list[_Fields | bool]).decode
+
+
+def _decode(reply: bytes) -> list[_Fields | bool]:
+    try:
+        return _decode_all(reply)
+    except (DecodeError, UnicodeDecodeError):  # a cluster's name is not text, which is damage too
+        return list(map(_decode_one, msgpack.decode(reply, type=list[Raw])))
+
+
+def _decode_one(part: Raw) -> _Fields | bool:
+    try:
+        return msgpack.decode(part, type=_Fields)
+    except (DecodeError, UnicodeDecodeError):
+        return False
 
 
 class Reading(NamedTuple):
@@ -126,5 +142,11 @@ def context_entries(namespace: Namespace, context: str, limit: int | None = None
 
 
 def read_pages(namespace: Namespace, model: Model, context: str | None = None) -> Iterator[Reading]:
-    for entries in index_pages(namespace, context):
-        yield read_items(namespace, model, sorted(entries))
+    """Redis works on the next page while the caller has this one."""
+    with ThreadPoolExecutor(2) as pool:
+        pending: deque[Future[Reading]] = deque()
+        for entries in index_pages(namespace, context):
+            pending.append(pool.submit(read_items, namespace, model, sorted(entries)))
+            if len(pending) > 1:
+                yield pending.popleft().result()
+        yield from (page.result() for page in pending)

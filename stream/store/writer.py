@@ -45,7 +45,7 @@ class Move(Struct, array_like=True):
     clock_ms: float
 
 
-class Header(Struct):
+class Preamble(Struct):
     newest: float
     moves: Sequence[Move]
     origins: list[Origin]
@@ -127,6 +127,6 @@ class Writer:
             rows[:, 1] = np.searchsorted(named, update.row_origins[numbers])
             origins = [update.origins[number - 1] for number in named[1:].tolist()]
 
-        header = Header(update.newest_ms, moves, origins)
-        arguments = self._model, msgspec.msgpack.encode(header), rows.tobytes(), b"".join(ids)
+        preamble = Preamble(update.newest_ms, moves, origins)
+        arguments = self._model, msgspec.msgpack.encode(preamble), rows.tobytes(), b"".join(ids)
         return Call(self._namespace.keys.of_call(shard, entries), arguments)

@@ -81,13 +81,13 @@ def test_context_is_read_without_scanning_the_keyspace(direct, own_redis):
 
 def test_snapshot_follows_redis_and_goes_on_visibly_stale_without_it(direct, own_redis):
     store = direct(NO_DECAY, own_redis.url).counts({"a": (900, 1000), "b": (100, 1000)})
-    client = store.client(max_age_s=0.2, timeout_s=0.3)
+    client = store.client(max_age_s=0.2, timeout_s=2)
     assert client.choose().item == "a"
     store.counts({"b": (10**6, 10**6)})
     wait_for(lambda: client.choose().item == "b", "the snapshot to follow")
 
     own_redis.signal(signal.SIGSTOP)
-    wait_for(lambda: client.choose().age_s > 1.5, "the snapshot to age")
+    wait_for(lambda: client.choose().age_s > 4.5, "the snapshot to age")
     assert (client.choose().item, client.choose().stale) == ("b", True)
     assert client.choose(["never read"]).age_s == float("inf")
     with pytest.raises(RetryError):
@@ -97,6 +97,16 @@ def test_snapshot_follows_redis_and_goes_on_visibly_stale_without_it(direct, own
 
     own_redis.signal(signal.SIGCONT)
     wait_for(lambda: not client.choose().stale, "the snapshot to recover")
+
+
+def test_item_whose_cluster_is_not_text_is_left_out_until_it_is_mended(direct):
+    store = direct(NO_DECAY).counts({"a": (900, 1000), "b": (100, 1000)})
+    client, key = store.client(max_age_s=0.05), f"{store.namespace}:item:a"
+    assert client.choose().item == "a"
+    connect(store.redis).hset(key, "cluster", b"\xff")
+    wait_for(lambda: client.choose().item == "b", "the damage to be seen")
+    connect(store.redis).hdel(key, "cluster")
+    wait_for(lambda: client.choose().item == "a", "the mending to be seen")
 
 
 def test_threads_and_forks_do_not_share_draws(direct):
@@ -137,6 +147,7 @@ def test_threads_and_forks_do_not_share_draws(direct):
         ({"k": 0}, "k"),
         ({"min_share": 0.6}, "min_share"),
         ({"user": ""}, "user"),
+        ({"items": list(range(21)), "k": 21, "probability": True}, "probability"),
     ],
 )
 def test_bad_argument_is_named(pair, arguments, field):
@@ -146,7 +157,7 @@ def test_bad_argument_is_named(pair, arguments, field):
 
 def test_oversized_context_does_not_keep_other_choices_stale(direct, own_redis):
     store = direct(url=own_redis.url).counts(dict.fromkeys(range(10_001), (1, 2)), context="big")
-    client = store.client(max_age_s=0.2, timeout_s=0.3)
+    client = store.client(max_age_s=0.2, timeout_s=2)
     client.choose(["a"], cluster={})
     own_redis.signal(signal.SIGSTOP)
     with pytest.raises(RetryError):

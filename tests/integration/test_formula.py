@@ -8,6 +8,7 @@ import pytest
 from stream import RetryError
 from stream.store.keys import shard_of
 from tests.support import oracle, traffic
+from tests.support.direct import Direct
 from tests.support.oracle import DAY_MS
 from tests.support.traffic import START_MS
 
@@ -115,3 +116,15 @@ def test_impression_reported_twice_then_clicked_twice_counts_once_each(direct):
     for kind in "impression", "impression", "conversion", "conversion":
         store.write([{"kind": kind, "item": "a", "decision_id": "d"}])
     assert [(p.alpha, p.beta) for p in store.client().posteriors()] == [(2, 1)]
+
+
+@pytest.mark.parametrize("toward", ["floor", "prior"])
+def test_change_to_a_stronger_prior_adds_no_evidence(direct, toward):
+    settings = f"[model]\nhalf_life = '1d'\ndecay_toward = '{toward}'\n"
+    old = direct(settings).counts({"a": (9, 10)}, ts=START_MS)
+    new = Direct(old.redis, settings + "prior = [2, 38]", old.namespace)
+    new.offset = old.offset
+    new.write([{"item": "a", "reward": 1, "ts": START_MS + DAY_MS}])
+    found = new.stored()["", "a"]
+    wanted = {"floor": (10 / 2 + 1, 2 / 2), "prior": ((10 + 2) / 2 + 1, (2 + 38) / 2)}[toward]
+    assert (float(found["alpha"]), float(found["beta"])) == pytest.approx(wanted)

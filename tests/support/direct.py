@@ -31,7 +31,7 @@ class Direct(Commands):
         loaded = config.load(None, {}, tomllib.loads(settings))
         self.model = loaded.resolved_model()
         self.store = Namespace(url, self.namespace)
-        self.store.claim(self.model)
+        self.store.claim(self.model, change=True)
         open_shards(self.store, range(64), fingerprint(self.model))
         self.reader = Reader(loaded.events.mapping(None), self.model)
         self.writer = Writer(self.store, self.model)

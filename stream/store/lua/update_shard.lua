@@ -1,7 +1,7 @@
 -- Apply one window to one shard: its items, ids, moments and offsets, all or none of them.
 --
 -- ARGV[1]  MessagePack of scripts.py's ScriptModel
--- ARGV[2]  MessagePack of writer.py's Header
+-- ARGV[2]  MessagePack of writer.py's Preamble
 -- ARGV[3]  rows of nine doubles, in the order of writer.py's Update; first those without
 --          an id, one for each of the first items in KEYS, and then those with one
 -- ARGV[4]  those rows' ids, 16 bytes each
@@ -10,7 +10,7 @@
 --          { events applied, events that were resends, entries of damaged items,
 --            entries of items with more successes than trials }
 
-local model, header = cmsgpack.unpack(ARGV[1]), cmsgpack.unpack(ARGV[2])
+local model, preamble = cmsgpack.unpack(ARGV[1]), cmsgpack.unpack(ARGV[2])
 local rows, ids, rate = ARGV[3], ARGV[4], model.rate
 local ROW_BYTES, ID_BYTES = 72, 16
 
@@ -19,7 +19,7 @@ local function add_pair(list, first, second)
   list[n + 1], list[n + 2] = first, second
 end
 
-local moves, wanted = header.moves, { 'model', 'newest' }
+local moves, wanted = preamble.moves, { 'model', 'newest' }
 for i = 1, #moves do wanted[2 + i] = 'offset:' .. moves[i][1] end
 local state = {}
 for first = 1, #wanted, BATCH do
@@ -28,7 +28,7 @@ for first = 1, #wanted, BATCH do
 end
 if state[1] ~= model.fingerprint then return nil end
 
-local newest, changes = max(tonumber(state[2]) or 0, header.newest), {}
+local newest, changes = max(tonumber(state[2]) or 0, preamble.newest), {}
 if newest ~= tonumber(state[2]) then changes = { 'newest', newest } end
 
 -- Any difference refuses the call: a woken consumer is behind, and a restored Redis is too.
@@ -90,7 +90,7 @@ local function find_resends()
   return resent
 end
 
-local applied, resends, unpack_row, origins = 0, 0, struct.unpack, header.origins
+local applied, resends, unpack_row, origins = 0, 0, struct.unpack, preamble.origins
 local plain_rows = #rows / ROW_BYTES - #ids / ID_BYTES
 
 -- Fill a table with a row. Gives the place of the row's item, and the events that it stands for.
