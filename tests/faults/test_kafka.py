@@ -140,7 +140,12 @@ def test_offsets_wait_while_the_dead_letter_topic_refuses_or_is_gone(rig):
     tiny = ConfigEntry("max.message.bytes", "1", incremental_operation=AlterConfigOpType.SET)
     resource = ConfigResource("topic", letters, incremental_configs=[tiny])
     rig.admin.incremental_alter_configs([resource])[resource].result()
-    time.sleep(0.5)
+
+    def in_force():
+        return rig.admin.describe_configs([resource])[resource].result()[tiny.name].value == "1"
+
+    wait_for(in_force, "the broker to learn the limit")
+    time.sleep(0.5)  # the log takes it up after the metadata does
     rig.produce([{"value": "broken", "partition": 0}])
     rig.more()
     await_log(consumer, f"cannot write to {letters}")

@@ -21,7 +21,11 @@ def rig(rig_on, own_redis):
 
 
 def test_outage_longer_than_max_poll_interval_pauses_and_shows_its_lag(rig, own_redis):
-    impatient = *SHORT_SESSION, "--kafka-option=max.poll.interval.ms=3000"
+    impatient = (
+        *SHORT_SESSION,
+        "--kafka-option=session.timeout.ms=6000",
+        "--kafka-option=max.poll.interval.ms=6000",
+    )
     first, second = rig.start(*impatient), rig.start(*impatient)
     wait_for(lambda: len(partitions_of(first)) == len(partitions_of(second)) == 2, "both members")
     rig.more()
@@ -32,13 +36,13 @@ def test_outage_longer_than_max_poll_interval_pauses_and_shows_its_lag(rig, own_
     rig.feed(traffic.rewards(400))
     await_metric(first, "lag_events", 200)
     rebalances = metric(first, "rebalances_total")
-    time.sleep(7)
+    time.sleep(9)
     assert metric(first, "rebalances_total") == rebalances, "it should have kept polling"
     assert (first.get("/healthz")[0], first.get("/readyz")[0]) == (200, 503)
     assert metric(first, "server_up", server="redis") == 0
 
     second.kill()  # so that partitions are assigned while Redis cannot give their offsets
-    wait_for(lambda: metric(first, "lag_events") >= 400, "the lag of all four partitions")
+    wait_for(lambda: (metric(first, "lag_events") or 0) >= 400, "the lag of all four partitions")
     own_redis.start()
     rig.verify()
     wait_for(lambda: first.get("/readyz")[0] == 200, "readiness")

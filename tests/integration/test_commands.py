@@ -2,8 +2,11 @@ import json
 import os
 import pty
 import re
+import select
 import signal
+import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -56,17 +59,23 @@ def test_users_text_reaches_the_terminal_as_text(direct):
 
 def test_top_watch_stays_live_on_a_terminal(direct):
     store, screen = direct().counts({"first": (1, 2)}), bytearray()
-    pid, terminal = pty.fork()
-    if not pid:
-        command = sys.executable, "-m", "stream", "top", "--watch"
-        os.execve(command[0], command, store.environment() | {"TERM": "xterm"})
-    try:
-        for item in b"first", b"second":
-            wait_for(lambda: screen.extend(os.read(terminal, 65536)) or item in screen, "a row")  # noqa: B023
-            store.counts({"second": (1, 2)})
-    finally:
-        os.kill(pid, signal.SIGINT)
-        assert os.waitpid(pid, 0)[1] == 0
+    terminal, inside = pty.openpty()
+    command = sys.executable, "-m", "stream", "top", "--watch"
+    environment = store.environment() | {"TERM": "xterm"}
+
+    def shows(item):
+        if select.select([terminal], [], [], 0)[0]:
+            screen.extend(os.read(terminal, 65536))
+        return item in screen
+
+    with subprocess.Popen(command, stdout=inside, env=environment) as top:
+        try:
+            for item in b"first", b"second":
+                wait_for(partial(shows, item), "a row")
+                store.counts({"second": (1, 2)})
+        finally:
+            top.send_signal(signal.SIGINT)
+    assert top.returncode == 0
 
 
 def test_check_explains_a_file_and_a_topic_and_writes_nothing(rig):

@@ -55,7 +55,7 @@ def test_examples_run(rig, tmp_path, page):
                     code = code.replace(f'"{usual}"', f'"{ours}"')
                 command = [sys.executable, "-c", code]
             done = subprocess.run(
-                command, cwd=tmp_path, env=environment, capture_output=True, text=True
+                command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
             )
             assert done.returncode == 0, done.stderr
             printed += done.stdout
@@ -70,7 +70,9 @@ def test_fixture_example_is_the_file_and_passes(betastream_kafka, betastream_red
         "BETASTREAM_TEST_REDIS": betastream_redis,
     }
     command = sys.executable, "-m", "pytest", f"--basetemp={tmp_path / 'base'}"
-    done = subprocess.run(command, cwd=tmp_path, env=servers, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=tmp_path, env=servers, capture_output=True, text=True, timeout=300
+    )
     assert "1 passed" in done.stdout, done.stdout
 
 
