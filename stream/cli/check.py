@@ -13,6 +13,8 @@ from stream.events.verdicts import Rejection, Verdicts
 from stream.files.lines import Message
 from stream.files.source import File, judge, reading
 
+SHOWN = 20
+
 Report = dict[str, Any]
 
 
@@ -23,7 +25,9 @@ Report = dict[str, Any]
 @click.option(
     "--last", type=click.IntRange(1), default=20, help="Messages of a topic. [default: 20]"
 )
-@click.option("--all", "everything", is_flag=True, help="Show usable events past the first 20 too.")
+@click.option(
+    "--all", "everything", is_flag=True, help=f"Show usable events past the first {SHOWN} too."
+)
 @options.as_json
 def command(
     settings: Settings, file: File | None, last: int, everything: bool, as_json: bool
@@ -36,6 +40,9 @@ def command(
 
     def show(messages: Iterator[Message], origins: list[Report] | None = None) -> None:
         for batch, observations, verdicts in judge(messages, mapping, model):
+            if not (as_json or everything or verdicts) and totals.total() >= SHOWN:
+                totals["usable"] += len(batch)
+                continue
             reports = []
             for message, report in zip(
                 batch, _reports(len(batch), observations, verdicts), strict=True
@@ -43,7 +50,7 @@ def command(
                 totals[report["outcome"]] += 1
                 origin = origins[message.line] if origins else {"line": message.line}
                 reports.append(origin | report)
-                if not as_json and (everything or totals.total() <= 20 or "error" in report):
+                if not as_json and (everything or totals.total() <= SHOWN or "error" in report):
                     click.echo(output.printable(_sentence(origin, report)))
             if as_json:
                 output.print_json(reports)

@@ -26,7 +26,9 @@ def printable(text: str) -> str:
 def print_json(values: Sequence[object]) -> None:
     """One line for each value."""
     lines = msgspec.json.Encoder().encode_lines(values)
-    sys.stdout.buffer.write(_C1_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], lines))
+    if b"\x7f" in lines or b"\xc2" in lines:  # far faster than the pattern's own search
+        lines = _C1_CONTROLS.sub(lambda found: b"\\u%04x" % found[0][-1], lines)
+    sys.stdout.buffer.write(lines)
     sys.stdout.buffer.flush()
 
 

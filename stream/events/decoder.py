@@ -39,17 +39,26 @@ class Decoder:
         self._decode_usual = self._format(self._usual.struct)
 
     def columns(self, values: Sequence[bytes | None], verdicts: Verdicts) -> Columns:
-        try:
-            if max(map(len, values), default=0) <= MAX_MESSAGE_BYTES:  # type: ignore[arg-type]
-                return self._usual.columns(list(map(self._decode_usual, values)), all_objects=True)
-        except (*_FAILURES, TypeError):  # TypeError is a tombstone
-            pass
+        if max(map(len, filter(None, values)), default=0) > MAX_MESSAGE_BYTES:
+            return self._unusual_columns(values, verdicts)
+        records: Column = []
+        rest = iter(values)
+        while len(records) < len(values):
+            try:
+                records.extend(map(self._decode_usual, rest))  # keeps what came before a failure
+            except (*_FAILURES, TypeError):  # TypeError is a tombstone
+                if self._decode_one(len(records), values[len(records)], verdicts) is not None:
+                    return self._unusual_columns(values, verdicts)
+                records.append(self._usual.struct())
+        return self._usual.columns(records, all_objects=True)
+
+    def _unusual_columns(self, values: Sequence[bytes | None], verdicts: Verdicts) -> Columns:
         records = [self._decode_one(place, value, verdicts) for place, value in enumerate(values)]
         columns = self._full.columns(records)
         columns = {path: cells for path, cells in columns.items() if cells.count(None) < len(cells)}
         if not self.found.issuperset(columns):
             self._expect(self.found.union(columns), strangers=self._strangers)
-        elif not (self._strangers or verdicts):
+        elif not self._strangers:
             self._expect(self.found, strangers=True)
         return columns
 

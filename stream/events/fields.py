@@ -1,9 +1,10 @@
-"""Typed columns from raw ones. Each is checked whole, and value by value only if that fails."""
+"""Typed columns from raw ones. Each is checked whole, and in parts only if that fails."""
 
 import struct
 from collections.abc import Callable, Container
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -21,6 +22,9 @@ MAX_LISTED_ITEMS = 1000
 
 Kind = Literal["reward", "impression", "conversion"]
 
+One = Callable[[int, object], Any]  # checks one value, given its place
+
+_BLOCK = 250  # values that are checked singly because of one bad neighbour
 _HUGE = 1e300
 _Number = Annotated[float, Meta(ge=-_HUGE, le=_HUGE)] | bool  # bounds are what refuses NaN
 _ShortText = Annotated[str, Meta(min_length=1, max_length=MAX_ID_BYTES // 4)]
@@ -128,15 +132,14 @@ class Fields:
             return numbers if (np.abs(numbers) <= _HUGE).all() else None
         return None
 
-    def _identifiers(self, field: str, usual: Any, one: Callable[[int, object], Any]) -> Column:
-        column = self.raw(field)
-        try:
+    def _identifiers(self, field: str, usual: Any, one: One) -> Column:
+        def many(column: Column) -> Column:
             if column and type(column[0]) is int:
                 return list(map(str, msgspec.convert(column, list[_ShortInteger])))
             msgspec.convert(column, list[usual])
-        except msgspec.ValidationError:
-            return self._each(field, one)
-        return column
+            return column
+
+        return self._checked(field, many, one)
 
     def _typed(self, field: str, kind: Any, wanted: str) -> Column:
         # Other systems' schemas, keys and headers often hold numbers as text.
@@ -148,18 +151,24 @@ class Fields:
             except msgspec.ValidationError:
                 raise InputError(f"must be {wanted}, not {quoted(value)}") from None
 
-        try:
-            column: Column = msgspec.convert(self.raw(field), list[kind], strict=strict)
-        except msgspec.ValidationError:
-            return self._each(field, one)
+        return self._checked(field, partial(msgspec.convert, type=list[kind], strict=strict), one)
+
+    def _checked(self, field: str, many: Callable[[Column], Column], one: One) -> Column:
+        raw = self.raw(field)
+        with suppress(msgspec.ValidationError):
+            return many(raw)
+        column: Column = []
+        for first in range(0, len(raw), _BLOCK):
+            block = raw[first : first + _BLOCK]
+            try:
+                column += many(block)
+            except msgspec.ValidationError:
+                column += [self._or_none(field, one, *pair) for pair in enumerate(block, first)]
         return column
 
-    def _each(self, field: str, one: Callable[[int, object], Any]) -> Column:
-        column: Column = []
-        for place, value in enumerate(self.raw(field)):
-            try:
-                column.append(one(place, value))
-            except InputError as error:
-                self.reject(place, field, "invalid", str(error))
-                column.append(None)
-        return column
+    def _or_none(self, field: str, one: One, place: int, value: object) -> Any:
+        try:
+            return one(place, value)
+        except InputError as error:
+            self.reject(place, field, "invalid", str(error))
+            return None

@@ -126,7 +126,9 @@ def _interpret(outcome: Outcome, column: Column, fields: Columns, verdicts: Verd
                 detail = f"is {quoted(column[place])}, which the outcome's values do not list"
                 verdicts.reject(place, outcome.path, "unknown", detail)
     for field, kind in ("kind", str), ("reward", float):
-        if any(type(meaning) is kind and meaning != "ignore" for meaning in distinct):
+        if {type(meaning) for meaning in distinct} == {kind} and "ignore" not in distinct:
+            fields[field] = meanings
+        elif any(type(meaning) is kind and meaning != "ignore" for meaning in distinct):
             others = fields.get(field, [None] * len(column))
             fields[field] = [
                 m if type(m) is kind else o for m, o in zip(meanings, others, strict=True)
@@ -135,6 +137,8 @@ def _interpret(outcome: Outcome, column: Column, fields: Columns, verdicts: Verd
 
 def _texts(column: Column) -> list[str | None]:
     """Scalars as settings spell them, so that 200 matches "200" and true matches "true"."""
+    if set(map(type, column)) == {str}:
+        return column
     return [value if type(value) is str else as_text(value) for value in column]
 
 

@@ -9,6 +9,7 @@ from stream.errors import InputError
 from stream.model.arrays import Floats
 
 EARLIEST_EPOCH_S = 1e8  # March 1973; a smaller number is more likely a duration or a counter
+_EPOCH, _ZONELESS_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 
 
 def epoch_ms(numbers: Floats) -> Floats:
@@ -24,4 +25,4 @@ def to_ms(moment: datetime | None = None) -> float:
         return time.time() * 1000
     if not isinstance(moment, datetime):
         raise InputError(f"at must be a datetime, not {moment!r}")
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() * 1000
+    return (moment - (_EPOCH if moment.tzinfo else _ZONELESS_EPOCH)).total_seconds() * 1000

@@ -8,6 +8,7 @@ import re
 import warnings
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Literal
 
 from dateutil import parser
@@ -107,6 +108,7 @@ class Spelling:
         return cell
 
 
+@lru_cache(4096)
 def _number(cell: str, decimal: Decimal) -> float | None:
     pattern, to_python = _SPELLINGS[decimal]
     digits = cell.removesuffix("%").rstrip()

@@ -125,6 +125,25 @@ def amounts(messages, settings):
     return [rows if isinstance(rows, str) else rows[0][1:3] for rows in read(messages, settings)]
 
 
+def test_field_that_comes_late_is_read_whatever_the_stream_has_held():
+    reader, plain = reader_for(), {"item": "a", "reward": 1}
+    for others in {}, {"user": "u"}:  # with names that are not ours, another type decodes
+        field, wanted = ("context", ("2", "a")) if others else ("weight", "a")
+        for _ in range(3):
+            found = read([plain | others, b"{", None, plain] * 200, reader=reader)
+            assert found[::4] == found[3::4] == [[("a", 1, 1, NOW_MS)]] * 200
+            assert all(isinstance(verdict, str) for verdict in found[1::4] + found[2::4])
+        (row,) = read([plain, plain | others | {field: 2}], reader=reader)[1]
+        assert row[:2] == (wanted, 1 if others else 2)
+
+
+def test_bad_value_far_into_a_batch_is_blamed_on_its_own_message():
+    messages = [{"item": n, "reward": 1} for n in range(1000)]
+    messages[617]["reward"], messages[999]["item"] = "lots", 1.5
+    found = read(messages)
+    assert [n for n, rows in enumerate(found) if rows != [(str(n), 1, 1, NOW_MS)]] == [617, 999]
+
+
 def test_reward_range_rescales_and_clips_only_on_request():
     rated = [GOOD | {"reward": reward} for reward in (2, True, 9)] + [
         {"item": "a", "kind": "conversion"}
