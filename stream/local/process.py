@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,18 +14,23 @@ from stream.errors import SetupError
 
 T = TypeVar("T")
 
-_handed_out: set[int] = set()
+_MAX_CLAIMS = 100
+_claims: deque[socket.socket] = deque()
 
 
 def free_port() -> int:
     """From below the ephemeral range, so that no outgoing connection takes it during a restart."""
+    # Holding the same number in UDP keeps other processes that call this from being given it too.
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    _claims.append(claim)
+    if len(_claims) > _MAX_CLAIMS:
+        _claims.popleft().close()
     while True:
         port = 10_000 + int.from_bytes(os.urandom(2)) % 20_000
         with socket.socket() as probe, suppress(OSError):
             probe.bind(("127.0.0.1", port))
-            if port not in _handed_out:
-                _handed_out.add(port)
-                return port
+            claim.bind(("127.0.0.1", port))
+            return port
 
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout_s: float = 60) -> T:

@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from statistics import median
 
 import msgspec
@@ -13,7 +14,7 @@ from confluent_kafka import Producer
 
 from stream.local.process import Process, wait_for
 from tests.benchmarks import report
-from tests.benchmarks.contenders import PEERS, betastream, peer, race
+from tests.benchmarks.contenders import PEERS, betastream, peer, race, two_consumers
 from tests.benchmarks.loads import Load, as_json, fill
 from tests.support import formats, oracle
 from tests.support.cluster import Cluster
@@ -109,6 +110,14 @@ def features(servers, given):
     def nested(_, item, reward, ts):
         return b'{"e":"%s","p":{"sku":"sku-%d"},"at":%d}' % (b"buy" if reward else b"see", item, ts)
 
+    def verbose(number, item, reward, ts):
+        at = datetime.fromtimestamp(ts / 1000, UTC)
+        more = {"ts": at, "context": "home", "user": f"user-{number}"}
+        return msgspec.json.encode(event(number, item, reward, ts) | more)
+
+    def sometimes_bad(number, *row):
+        return as_json(number, *row) if number % 1000 else b'{"item":'
+
     def with_field(template):
         return lambda number, item, *rest: (
             as_json(number, item, *rest)[:-1] + template(number, item)
@@ -156,6 +165,8 @@ def features(servers, given):
                 events // 20,
                 settings=settings,
             )
+        measure("RFC 3339 times, a context and a field that is not read", verbose, check=False)
+        measure("One message in 1,000 bad", sometimes_bad, check=False)
         with_id = with_field(lambda number, _: b',"event_id":"e-%d"}' % number)
         measure("An id on every event", with_id, events // 2)
         measure(
@@ -170,6 +181,7 @@ def features(servers, given):
             check=False,
         )
         measure("Cases of an eight-node network", case, events // 5, settings=network, check=False)
+        measure("Two consumers", events=given.events, contender=two_consumers)
         measure("100 partitions", partitions=100)
         url = stack.enter_context(Cluster(servers.folder)).url
         load, run = measure("Redis Cluster (3 primaries, 3 replicas)", url=url, check=False)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -49,6 +50,13 @@ def betastream(servers, load, settings="", url=None):
     return [sys.executable, "-m", "stream", "run", *where, *options], name
 
 
+def two_consumers(servers, load):
+    """With a quick heartbeat, or the first would drain most of the load before it shared any."""
+    command, name = betastream(servers, load)
+    one = shlex.join([*command, "--kafka-option=heartbeat.interval.ms=100"])
+    return ["sh", "-c", f"{one} & {one} && wait $!"], name
+
+
 def peer(*program):
     def command(servers, load):
         arguments = servers.brokers.hosts, load.topic, load.events, servers.redis.port
@@ -94,10 +102,13 @@ def _peak_mb(pid):
 
 
 def race(servers, load, contender, check=True, **options):
-    """Empties Redis, drains the load, and compares the result with the oracle."""
+    """Empties Redis, drains the load, and compares the result with the oracle.
+
+    A contender is given by its name, or as the function that makes its command.
+    """
     client = redis.Redis.from_url(servers.redis.url, protocol=2, socket_timeout=60)
     client.flushall()
-    command, namespace = CONTENDERS[contender](servers, load, **options)
+    command, namespace = CONTENDERS.get(contender, contender)(servers, load, **options)
     marks, said, empty, launched = {}, [], client.info("memory")["used_memory"], time.perf_counter()
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -93,6 +93,16 @@ class Watched:
         self.await_scrapes()
         return sent
 
+    def check(self, check, *arguments):
+        """Once more after a scrape that timed out, which blanks its target's series."""
+        try:
+            check(self, *arguments)
+        except (AssertionError, KeyError):
+            if not self.prometheus.query("min_over_time(up[10s]) == 0"):
+                raise
+            self.await_scrapes()
+            check(self, *arguments)
+
     def shown(self, title, **variables):
         return self.prometheus.panel(PANELS[title], self.variables | variables)
 
@@ -121,12 +131,13 @@ def test_dashboards_and_alerts_tell_the_truth_with_two_consumers(
     sent = watched.send(3000, seed=2)
 
     check_throughput(watched, since_s, sent)
-    check_that_every_query_has_data(watched)
-    check_variables(watched)
-    check_shared_values_are_not_summed(watched)
+    watched.check(check_totals)
+    watched.check(check_that_every_query_has_data)
+    watched.check(check_variables)
+    watched.check(check_shared_values_are_not_summed)
     for context in "home", "":
-        check_posteriors(watched, context)
-    check_cluster_prior(watched)
+        watched.check(check_posteriors, context)
+    watched.check(check_cluster_prior)
     check_rules(watched, own_redis)
 
 
@@ -150,13 +161,16 @@ def check_variables(watched):
     assert options("item") == set(sorted(lower, key=lower.get)[-12:])
 
 
+def check_totals(watched):
+    (target,) = PANELS["Throughput by outcome"]["targets"]
+    counters = re.sub(r"rate\((\w+)\[.*?\]\)", r"\1", target["expr"])
+    totals = watched.prometheus.query(counters, watched.variables)
+    assert Counter({labels["outcome"]: value for labels, value in totals}) == watched.sent
+
+
 def check_throughput(watched, since_s, sent):
     """The area under each of the panel's lines is the number of messages sent in that time."""
     panel, prometheus = PANELS["Throughput by outcome"], watched.prometheus
-    counters = re.sub(r"rate\((\w+)\[.*?\]\)", r"\1", panel["targets"][0]["expr"])
-    totals = prometheus.query(counters, watched.variables)
-    assert Counter({labels["outcome"]: value for labels, value in totals}) == watched.sent
-
     until_s = math.ceil(time.time()) + SHORT_WINDOW_S
     wait_for(lambda: time.time() > until_s, "the last window to close")
     area, variables = Counter(), watched.variables | {"__rate_interval": f"{SHORT_WINDOW_S}s"}
