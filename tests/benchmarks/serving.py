@@ -28,6 +28,7 @@ def _contests(servers):
 
 def _microseconds(call):
     """Over more than a second, so that refreshing the snapshot is paid for."""
+    call()  # the first may import SciPy, and would pass for a slow one
     timer = timeit.Timer(call)
     calls = timer.autorange()[0]
     return sum(timer.repeat(6, calls)) / (6 * calls) * 1e6
