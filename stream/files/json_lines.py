@@ -43,9 +43,9 @@ def _unwrapped(number: int, value: bytes) -> Message:
 
 def as_msgpack(message: Message) -> Message:
     """For a topic of that format. The consumer will say what is wrong with a broken line."""
-    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError):
-        value = msgspec.json.decode(message.value or b"")
-        if NATIVE not in message.headers:
+    if NATIVE not in message.headers:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError, OverflowError):
+            value = msgspec.json.decode(message.value or b"")
             return message._replace(value=msgspec.msgpack.encode(value))
     return message
 

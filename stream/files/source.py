@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
@@ -44,10 +44,11 @@ def reading(file: File, mapping: Mapping, model: Model) -> Iterator[Iterator[Mes
 @contextmanager
 def sendable(file: File, mapping: Mapping, model: Model) -> Iterator[Iterator[Message]]:
     """The messages to send. A table is checked whole first, so that a bad one sends nothing."""
-    with numbered_lines(file.path, file.encoding) as lines, TemporaryFile() as spool:
+    with numbered_lines(file.path, file.encoding) as lines, ExitStack() as cleanup:
         try:
             messages, is_table = _open(file, lines, mapping, model)
             if is_table:
+                spool = cleanup.enter_context(TemporaryFile())
                 _refuse_bad_rows(judge(_spooled(messages, spool), mapping, model))
                 messages = _unspooled(spool)
         except InputError as error:

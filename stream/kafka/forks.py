@@ -21,5 +21,4 @@ def _pin_owners() -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pin_owners)
+os.register_at_fork(after_in_child=_pin_owners)
