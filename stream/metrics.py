@@ -102,6 +102,8 @@ class ConsumerMetrics(_Declarations):
         self.refused_cells = counter("refused_cells", "Updates of cells that found no room.")
         self.rebalances = counter("rebalances", "Assignments and revocations by the group.")
         self.retries = counter("retries", "Times that reading started over from Redis's offsets.")
+        self.workers = self._gauge("workers", "Processes that read and write.")
+        self.replaced = counter("replaced_workers", "Workers that died or hung, and were replaced.")
         self.window_events = histogram("window_events", "Messages in a window.", _SIZES)
         self.window_seconds = histogram(
             "window_seconds", "From a window's first message until it is in Redis.", _SECONDS
@@ -110,7 +112,7 @@ class ConsumerMetrics(_Declarations):
         self.event_age_seconds = histogram(
             "event_age_seconds", "Age of a window's newest event on reaching Redis.", _AGES
         )
-        self.last_poll = self._gauge("last_poll_timestamp_seconds", "When the loop last turned.")
+        self.last_poll = self._gauge("last_poll_timestamp_seconds", "When every loop last turned.")
         for outcome in OUTCOMES:
             self.events.labels(outcome)
         for adjustment in ADJUSTMENTS:

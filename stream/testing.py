@@ -139,6 +139,7 @@ class Pipeline:
         self._settings_file.write_text(settings, "utf-8")
         where = [f"--kafka={self.kafka}", f"--redis={self.redis}", f"--namespace={self.namespace}"]
         where += [f"--config={name}.toml", *(f"--topic={topic}" for topic in self.topics)]
+        where.append("--workers=1")  # which starts sooner
         self.consumers.append(ConsumerProcess(name.with_suffix(".log"), *where, *arguments))
         return self.consumers[-1].start(wait=wait)
 

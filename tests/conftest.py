@@ -40,10 +40,11 @@ def cleanup():
 
 
 @pytest.fixture
-def rig_on(betastream_kafka, tmp_path, cleanup):
-    """Make a Rig on a given Redis."""
+def rig_on(betastream_kafka, tmp_path, cleanup, request):
+    """Make a Rig on a given Redis. Faults strike consumers that have two workers."""
+    workers = 2 if request.path.parent.name == "faults" else 1
     return lambda url, **options: cleanup.enter_context(
-        Rig(options.pop("brokers", betastream_kafka), url, tmp_path, **options)
+        Rig(options.pop("brokers", betastream_kafka), url, tmp_path, workers=workers, **options)
     )
 
 

@@ -28,6 +28,11 @@ def _start(text: str) -> str | int:
 @click.option(
     "--until-caught-up", is_flag=True, help="Exit once the ends seen at start are in Redis."
 )
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 64),
+    help="Processes. [default: as cores, memory and partitions allow, up to 4]",
+)
 @click.option("--change-model", is_flag=True, help="Replace the stored settings with these.")
 @click.option(
     "--replace", metavar="FINGERPRINT", help="Likewise, to go back to settings that were replaced."

@@ -1,1 +1,1 @@
-"""The consumer: from a subscription to Redis, exactly once."""
+"""The consumer: from Kafka to Redis, exactly once."""

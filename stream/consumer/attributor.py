@@ -14,15 +14,14 @@ import structlog
 from stream.clock import Clock
 from stream.consumer import credits
 from stream.consumer.crediting import Settlement, settle
-from stream.consumer.loop import Loop
+from stream.consumer.monitor import Monitor
 from stream.consumer.noting import GENERATIONS_A_WINDOW
 from stream.consumer.watermark import Watermark
+from stream.consumer.workers.worker import Worker
 from stream.errors import RetryError
-from stream.kafka.brokers import Brokers
 from stream.kafka.transactions import Transactions
 from stream.model.parameters import Model
 from stream.store import notes
-from stream.store.namespace import Namespace
 from stream.store.notes import KeyNotes, Shelf
 from stream.store.partitions import Partition, identify
 from stream.store.shards import Shard, applied_offsets, read_shards
@@ -34,21 +33,12 @@ log = structlog.get_logger()
 
 
 class Attributor:
-    def __init__(
-        self,
-        namespace: Namespace,
-        brokers: Brokers,
-        topics: list[str],
-        model: Model,
-        loop: Loop,
-        clock: Clock,
-    ) -> None:
-        """`topics` are all that the consumers read, with the topic of credits among them."""
+    def __init__(self, first: Worker, model: Model, monitor: Monitor, clock: Clock) -> None:
         assert model.attribution
         self.trouble: str | None = None
-        self._namespace, self._brokers, self._topics = namespace, brokers, topics
-        self._model, self._loop, self._clock = model, loop, clock
-        self._topic = notes.topic_of(namespace.name)
+        self._namespace, self._brokers, self._topics = first.namespace, first.brokers, first.topics
+        self._model, self._monitor, self._clock = model, monitor, clock
+        self._topic = notes.topic_of(first.namespace.name)
         # A late conversion can still find an impression for one generation more.
         window_ms = model.attribution.window_s * 1000
         self._kept_ms = window_ms + notes.WAIT_MS + window_ms / GENERATIONS_A_WINDOW
@@ -58,15 +48,20 @@ class Attributor:
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(PERIOD_S):
             try:
-                if (self._topic, 0) in self._loop.owned and self._loop.has_loaded:
-                    self._pass()
-                else:
+                if (self._topic, 0) not in self._monitor.crew.owned:
                     self._transactions = None
+                elif not self._transactions or any(map(self._has_work, self._monitor.shards)):
+                    self._pass()
                 self.trouble = None
             except RetryError as error:
                 if str(error) != self.trouble:
                     log.warning("attribution is waiting", cause=str(error))
                 self.trouble = str(error)
+
+    def _has_work(self, shard: Shard) -> bool:
+        """Within the time until the monitor next reads it."""
+        expiry_ms = shard.oldest_generation_ms + self._kept_ms
+        return min(shard.due_ms, expiry_ms) <= self._clock.epoch_ms() + notes.WAIT_MS
 
     def _pass(self) -> None:
         # Opening comes before the reading of any end, as it settles what others had under way.
@@ -78,7 +73,7 @@ class Attributor:
         own = [partition for partition in partitions if partition.topic == self._topic]
         ends = self._brokers.ends([partition for partition in partitions if partition not in own])
         given = self._brokers.ends(own, uncommitted=True)
-        shards = read_shards(self._namespace)
+        shards = read_shards(self._namespace, self._monitor.shards)
         applied = applied_offsets(shards)
         if not (ends and given):
             raise RetryError("a topic is missing")

@@ -1,43 +1,35 @@
 """The order of a window's steps. docs/faults.md says what happens when each one fails."""
 
-import math
+import threading
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import structlog
+import numpy as np
 
 from stream.clock import Clock
 from stream.consumer.dead_letters import DeadLetters, Letter
-from stream.consumer.exported import ExportedItems
-from stream.consumer.preparation import Commit, Folded
+from stream.consumer.positions import Positions
+from stream.consumer.preparation import Commit, Deletions, Folded, Slice
+from stream.consumer.tally import Letters, Tally, Timing
 from stream.consumer.window import Window
-from stream.metrics import ConsumerMetrics
+from stream.errors import RetryError
 from stream.model.parameters import Model
-from stream.model.segments import MAX_FEATURES, MAX_VALUES
 from stream.store.ledger import LEDGERS, Ledger
 from stream.store.namespace import Namespace
-from stream.store.partitions import Partition
-from stream.store.scripts import Call
-from stream.store.writer import Receipt, Writer
+from stream.store.writer import OffsetUpdates, Receipt, Update, Writer
 
-REPEAT_WARNINGS_S = 30
-
-log = structlog.get_logger()
+_BUSIEST = 300  # items that a window offers for the metrics
 
 
 class Session(NamedTuple):
     """What holds from one recovery until the next."""
 
     writer: Writer
+    positions: Positions
     check_topics: Callable[[], None]  # raises RetryError if they have changed since
-
-
-class Prepared(NamedTuple):
-    commit: Commit
-    session: Session
-    folded: Folded
-    calls: dict[int, Call]
+    deletions: Callable[[], Deletions]
+    ending: threading.Event  # once set, no window gets further than its first slice
 
 
 class Committer:
@@ -46,122 +38,111 @@ class Committer:
         namespace: Namespace,
         model: Model,
         dead_letters: DeadLetters,
-        metrics: ConsumerMetrics,
-        exported: ExportedItems,
+        record: Callable[[Tally], None],
         clock: Clock,
     ) -> None:
         self._namespace = namespace
         self._model = model
         self._dead_letters = dead_letters
-        self._metrics = metrics
-        self._exported = exported
+        self._record = record
         self._clock = clock
-        self._warned_s: dict[object, float] = {}
+        self._redis_s = 0.0  # that the window under way has taken
 
-    def prepare(self, commit: Commit, session: Session) -> Prepared:
-        """The work that need not wait for the window before to be written."""
-        folded = commit.fold(self._namespace, self._model, {})
-        return Prepared(
-            commit, session, folded, session.writer.calls(folded.update, commit.offsets)
-        )
+    def begin(self, session: Session, updates: dict[int, OffsetUpdates]) -> None:
+        """Put the offsets to start from in every shard, which shows that Redis takes writes."""
+        session.check_topics()
+        replies = session.writer.send(Update(), updates)
+        self._record(Tally(damaged=[e for own in replies.receipts.values() for e in own.damaged]))
+        if replies.failure:
+            raise replies.failure
 
-    def commit(self, prepared: Prepared) -> dict[Partition, int]:
-        """Put a window in Redis and give its ends. After an error, every later one is void."""
-        window = prepared.commit.window
+    def commit(self, session: Session, window: Window, *, checkpoint: bool) -> None:
+        """Put a window in Redis. After an error, the session is void."""
+        tally, self._redis_s = Tally(), 0
+        try:
+            # 1. A topic re-created under us gives records that belong to other offsets.
+            session.check_topics()
 
-        # 1. A topic re-created under us gives records that belong to other offsets.
-        prepared.session.check_topics()
+            # 2. No offset may pass a dead letter that the brokers have not confirmed.
+            letters = self._dead_letters.deliver(window.letters)
+            tally.events["dead_letter"], tally.letters = len(letters), _by_cause(letters)
 
-        # 2. No offset may pass a dead letter that the brokers have not confirmed.
-        self._count_letters(self._dead_letters.deliver(window.letters))
+            # 3. Each shard takes a slice and its offsets in one script call, or takes neither.
+            newest_ms = max(self._write(session, window, tally, checkpoint=checkpoint))
 
-        # 3. Each shard takes its items and its offsets in one script call, or takes neither.
-        with self._metrics.redis_seconds.time():
-            folded = self._write(prepared)
+            if window.messages:
+                self._dead_letters.forget()
+            self._count_window(window, newest_ms, tally)
+        finally:
+            self._record(tally)
 
-        if window.messages:
-            self._dead_letters.forget()
-        self._exported.nominate(folded.update)
-        self._count_window(window, folded)
-        return window.positions()
+    def _write(
+        self, session: Session, window: Window, tally: Tally, *, checkpoint: bool
+    ) -> Iterator[float]:
+        """Gives the time of each slice's newest event."""
+        positions, deletions = session.positions, session.deletions()
+        commit = Commit(self._namespace, self._model, window, positions, deletions)
+        tally.refused_features = commit.refused_features
+        for number, part in enumerate(commit.slices(checkpoint=checkpoint)):
+            if number and session.ending.is_set():
+                raise RetryError("the write was cut short")
+            if checkpoint:  # so that an item that has been mended gets its held updates
+                for shard in session.writer.damaged_shards:
+                    part.offsets.setdefault(shard, OffsetUpdates())
+            yield self._write_slice(session.writer, commit, part, tally)
 
-    def _write(self, prepared: Prepared) -> Folded:
+    def _write_slice(self, writer: Writer, commit: Commit, part: Slice, tally: Tally) -> float:
         """A shard that has some of the ids refuses its call, which is made again without them."""
-        commit, session, folded, calls = prepared
         known: dict[Ledger, dict[int, float]] = {ledger: {} for ledger in LEDGERS}
-        while True:
-            replies = session.writer.send(calls)
-            self._count_receipts(folded, replies.receipts)
-            self._count_refusals(folded, replies.receipts.values())
+        newest_ms = 0.0
+        while part.offsets:
+            folded, started_s = commit.fold(part, known), self._clock.monotonic_s()
+            replies = writer.send(folded.update, part.offsets)
+            self._redis_s += self._clock.monotonic_s() - started_s
+            _count_receipts(folded, replies.receipts, tally)
             if replies.failure:
                 raise replies.failure
+            newest_ms = max(newest_ms, folded.update.newest_ms)
             if not replies.surprises:
-                return folded
+                break
             for surprises in replies.surprises.values():
                 for ledger, found in surprises.items():
                     known[ledger].update(found.tolist())
-            folded = commit.fold(self._namespace, self._model, known)
-            offsets = {shard: commit.offsets[shard] for shard in replies.surprises}
-            calls = session.writer.calls(folded.update, offsets)
+            part = commit.of_shards(part, replies.surprises)
+        return newest_ms
 
-    def _count_letters(self, letters: list[Letter]) -> None:
-        self._metrics.events.labels("dead_letter").inc(len(letters))
-        causes = [(letter.rejection.field, letter.rejection.reason) for letter in letters]
-        examples = dict(zip(causes, letters, strict=True))
-        for cause, count in Counter(causes).items():
-            self._metrics.dead_letters.labels(*cause).inc(count)
-            letter = examples[cause]
-            where = {"topic": letter.partition.topic, "partition": letter.partition.number}
-            details = {"error": str(letter.rejection), "count": count, "offset": letter.offset}
-            self._warn(cause, "dead letter", **details, **where)
-
-    def _count_receipts(self, folded: Folded, receipts: dict[int, Receipt]) -> None:
-        shards, key_of = list(receipts), self._namespace.keys.item
-        self._metrics.events.labels("applied").inc(int(folded.applied[shards].sum()))
-        self._metrics.events.labels("resend").inc(int(folded.resends[shards].sum()))
-        # One warning stands for all, since an eviction may take thousands.
-        if damaged := [entry for receipt in receipts.values() for entry in receipt.damaged]:
-            named = [key_of(entry).decode() for entry in damaged[:10]]
-            self._warn(len(named), "damaged or missing keys; their updates are held", keys=named)
-        if entries := [entry for receipt in receipts.values() for entry in receipt.overconverted]:
-            self._metrics.overconverted.inc(len(entries))
-            details = {"key": key_of(entries[0]).decode(), "items": len(entries)}
-            problem = "more conversions than impressions, or more reversals than successes"
-            self._warn("overconverted", problem, **details)
-
-    def _count_refusals(self, folded: Folded, receipts: Collection[Receipt]) -> None:
-        if features := sorted(folded.refused_features):
-            limits = f"{MAX_FEATURES} features, of {MAX_VALUES} values each"
-            self._warn("features", "left out of cells", features=features[:10], limits=limits)
-        if cells := sum(receipt.refused_cells for receipt in receipts):
-            self._metrics.refused_cells.inc(cells)
-            self._warn("cells", "no room for new cells; their items still count", cells=cells)
-        if notes := sum(receipt.refused_notes for receipt in receipts):
-            self._metrics.refused_notes.inc(notes)
-            self._warn(
-                "notes", "one user has too many events to attribute them all", left_out=notes
-            )
-
-    def _count_window(self, window: Window, folded: Folded) -> None:
-        for context, counts in folded.outcomes.items():
-            self._metrics.count_outcomes(context, *counts)
-        for outcome, count in window.skipped.items():
-            self._metrics.events.labels(outcome).inc(count)
-        for adjustment, count in window.adjusted.items():
-            self._metrics.adjusted.labels(adjustment).inc(count)
-        self._metrics.adjusted.labels("decision_capped").inc(folded.capped)
-        if window.fault:
-            self._warn("fault", "counted without features or position", cause=window.fault)
+    def _count_window(self, window: Window, newest_ms: float, tally: Tally) -> None:
+        tally.events.update(window.skipped)
+        tally.adjusted.update(window.adjusted)
+        tally.fault = window.fault
         if window.opened_s is not None:
-            self._metrics.window_events.observe(window.messages)
-            self._metrics.window_seconds.observe(self._clock.monotonic_s() - window.opened_s)
-        if newest_ms := folded.update.newest_ms:
-            self._metrics.event_age_seconds.observe(
-                max(self._clock.epoch_ms() - newest_ms, 0) / 1000
-            )
+            seconds = self._clock.monotonic_s() - window.opened_s
+            age_s = max(self._clock.epoch_ms() - newest_ms, 0) / 1000 if newest_ms else None
+            tally.timing = Timing(window.messages, seconds, self._redis_s, age_s)
 
-    def _warn(self, subject: object, message: str, **details: object) -> None:
-        """At most once in a while for each subject: the metrics have the totals."""
-        if self._clock.monotonic_s() > self._warned_s.get(subject, -math.inf) + REPEAT_WARNINGS_S:
-            self._warned_s[subject] = self._clock.monotonic_s()
-            log.warning(message, **details)
+
+def _by_cause(letters: list[Letter]) -> list[Letters]:
+    causes = [(letter.rejection.field, letter.rejection.reason) for letter in letters]
+    examples, found = dict(zip(causes, letters, strict=True)), []
+    for cause, count in Counter(causes).items():
+        (topic, _, number), offset, rejection, _ = examples[cause]
+        example = {"error": str(rejection), "offset": offset, "topic": topic, "partition": number}
+        found.append(Letters(*cause, count, example))
+    return found
+
+
+def _count_receipts(folded: Folded, receipts: dict[int, Receipt], tally: Tally) -> None:
+    for receipt in receipts.values():
+        tally.damaged += receipt.damaged
+        tally.overconverted += receipt.overconverted
+        tally.refused_cells += receipt.refused_cells
+        tally.refused_notes += receipt.refused_notes
+    shards, update = list(receipts), folded.update
+    tally.events["applied"] += int(folded.applied[shards].sum())
+    tally.events["resend"] += int(folded.resends[shards].sum())
+    tally.adjusted["decision_capped"] += int(folded.capped[shards].sum())
+    for context, counts in folded.outcomes(shards).items():
+        tally.outcomes[context] = tally.outcomes.get(context, 0) + counts
+    if update.entries and len(tally.busiest) < _BUSIEST:
+        busiest = np.argsort(update.columns["trials"])[::-1][:_BUSIEST]
+        tally.busiest += [update.entries[index] for index in busiest.tolist()]

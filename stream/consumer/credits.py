@@ -27,17 +27,18 @@ def messages_of(credits: Sequence[Credit], now_ms: float) -> Iterator[Contents]:
 def read_credits(reader: Reader, records: Records, now_ms: float) -> tuple[Observations, Verdicts]:
     """Each message is a conversion, and a note that it has been given."""
     found, verdicts = reader.read(batch := records.batch(), now_ms)
-    fields, texts = [], []
+    keys, texts = [], []
     for index, (key, headers) in enumerate(zip(batch.keys(), batch.headers(), strict=True)):
         try:
             texts.append(text := dict(headers).get(_HEADER) or b"")
             if _decode(text).context is None:
                 verdicts[index] = "unattributed"
-            fields.append(CREDITED + (key or b"").decode())
+            keys.append((key or b"").decode())
         except (DecodeError, UnicodeDecodeError):
             where = f"offset {records.offsets[index]} of topic {records.topic}"
             raise SetupError(f"{where} was not written by a betastream consumer") from None
-    notes = Notes(np.arange(len(records)), batch.record_ms, batch.record_ms, fields, texts)
+    messages, kinds = np.arange(len(records)), np.full(len(records), CREDITED)
+    notes = Notes(messages, batch.record_ms, batch.record_ms, kinds, keys, texts)
     return found._replace(notes=notes), verdicts
 
 

@@ -18,6 +18,7 @@ from stream.store import edits
 from stream.store.edits import Edit, Editor
 from stream.store.keys import SHARDS
 from stream.store.namespace import FORMAT, Namespace
+from stream.store.offsets import Position
 from stream.store.partitions import Partition, identify, parse_partition
 from stream.store.shards import Shard, read_shards
 
@@ -85,7 +86,7 @@ class EditLog:
             self._publish({
                 id_: None
                 for id_, own in ends.items()
-                if all(starts.get(partition, -1) >= end for partition, end in own.items())
+                if all(starts.get(p, -1) >= end.furthest for p, end in own.items())
             })  # fmt: skip
 
     def take_over(self, other: Namespace) -> None:
@@ -186,14 +187,14 @@ class EditLog:
         return ordered[-1].at_ms
 
     def _pending_deletions(self, shards: Sequence[Shard]) -> Deletions:
-        deletions: dict[bytes, Mapping[Partition, int]] = {}
+        deletions: dict[bytes, Mapping[Partition, Position]] = {}
         for number, shard in enumerate(shards):
             for edit in sorted(map(_decode, self._saved[number].values()), key=lambda e: e.at_ms):
                 ends = _ends_of(edit)
-                if any(shard.offsets.get(partition, 0) < end for partition, end in ends.items()):
+                if any(shard.offsets.get(p, 0) < end.furthest for p, end in ends.items()):
                     deletions.update(dict.fromkeys(map(str.encode, edit.entries), ends))
         return deletions
 
 
-def _ends_of(edit: Edit) -> dict[Partition, int]:
-    return {parse_partition(name): int(end) for name, end in edit.offsets.items()}
+def _ends_of(edit: Edit) -> dict[Partition, Position]:
+    return {parse_partition(name): Position.parse(end) for name, end in edit.offsets.items()}

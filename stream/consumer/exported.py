@@ -13,7 +13,6 @@ from stream.model.record import shapes_at
 from stream.store.clusters import cluster_priors
 from stream.store.items import index_pages, read_items
 from stream.store.namespace import Namespace
-from stream.store.writer import Update
 
 RECENT_MS = 300_000
 DROP = 0.1  # the least share of its rate that an item must lose for that to be reported
@@ -39,12 +38,11 @@ class ExportedItems:
         self._nominees: list[bytes] = []
         self._scan: Iterator[list[bytes]] = iter(())
 
-    def nominate(self, update: Update) -> None:
-        """Offer a window's busiest items for the next refresh."""
+    def nominate(self, entries: Sequence[bytes]) -> None:
+        """Offer some items for the next refresh."""
         room = max(_MAX_NOMINEES, self._size) - len(self._nominees)
-        if update.entries and room > 0:
-            busiest = _largest(np.array(update.columns["trials"]), room)
-            self._nominees = list({*self._nominees, *(update.entries[i] for i in busiest)})
+        if entries and room > 0:
+            self._nominees = list({*self._nominees, *entries[:room]})
 
     def refresh(self, now_ms: float, watermark_ms: float | None) -> Exported:
         model, nominees, self._nominees = self._model, self._nominees, []

@@ -1,15 +1,16 @@
-"""The poll loop: fill one window while the one before it is written, and start over on trouble.
+"""A worker's poll loop: fill one window while the one before it is written.
 
 It is always in one of two states. While `Loading` it fetches nothing, and tries to learn its
-offsets from Redis. While `Reading` it fetches from them. Any RetryError and any rebalance lead
+offsets from Redis. While `Reading` it fetches from them. Any RetryError and any new `Orders` lead
 back to `Loading`.
 """
 
 import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import structlog
@@ -17,32 +18,50 @@ import structlog
 from stream.clock import Clock
 from stream.consumer.committer import Committer, Session
 from stream.consumer.decoding import Decoding
-from stream.consumer.positions import Positions
-from stream.consumer.preparation import Commit
 from stream.consumer.recovery import Recovery
+from stream.consumer.tally import Tally
 from stream.consumer.tuning import release_memory
-from stream.consumer.window import Window
+from stream.consumer.window import MAX_BYTES, Window
 from stream.errors import RetryError
-from stream.kafka.fetcher import Poll
-from stream.kafka.subscription import Subscription
-from stream.metrics import ConsumerMetrics
+from stream.kafka.fetcher import Fetcher
+from stream.kafka.records import Records
 from stream.store.partitions import Partition
 
-MIN_POLL, MAX_POLL = 1000, 10_000  # messages; more would not fit the processor's cache
+MAX_POLL = 10_000  # messages; more would not fit the processor's cache
 CAUGHT_UP = 5000  # offsets behind
-MAX_WINDOW_S = 0.5  # how long a backlog may keep an event from Redis
-CHECKPOINT_S = 1.0  # how often a write includes every shard, touched or not
-ASK_S = 0.2  # how often to ask whether the other members have caught up too
+# Under a backlog, how long a window stays open: if it folds well, and if it does not.
+MIN_WINDOW_S, MAX_WINDOW_S = 0.5, 10.0
+CHECKPOINT_S = 1.0  # how often a write moves the offsets of the shards that it does not touch
 FIRST_BACKOFF_S, MAX_BACKOFF_S = 0.05, 2.0
+IDLE_S = 0.01
+
+Offsets = Mapping[Partition, int]
 
 log = structlog.get_logger()
 
 
-class Until(NamedTuple):
-    """Where to stop."""
+class Orders(NamedTuple):
+    number: int
+    share: frozenset[tuple[str, int]] | None = None  # of the partitions; None outside the group
+    cause: str | None = None  # the trouble that led to them, if any did
+    until: Offsets | None = None  # where the consumer is to stop
 
-    offsets: Mapping[Partition, int]
-    is_reached: Callable[[], bool]  # by all members
+
+class Progress(NamedTuple):
+    """How a loop stands under some orders."""
+
+    number: int = -1
+    trouble: str | None = None
+    written: Offsets = {}  # every event before these is in Redis
+    checkpointed: Offsets = {}  # and every shard says so
+    fingerprint: str | None = None  # of the settings; None while loading
+
+    def agrees_with(self, fingerprints: Collection[str | None], applied: Offsets) -> bool:
+        """Whether the shards, as read since, are as the loop takes them to be."""
+        if self.fingerprint is None:
+            return True
+        is_behind = any(applied.get(p, -1) < offset for p, offset in self.checkpointed.items())
+        return not is_behind and set(fingerprints) == {self.fingerprint}
 
 
 @dataclass
@@ -53,177 +72,173 @@ class Loading:
 @dataclass
 class Reading:
     session: Session
-    positions: Positions  # as they will be once the write under way has ended
+    fetcher: Fetcher | None  # None with no partitions
     window: Window  # being filled
     checkpoint_at_s: float
-    writing: Future[dict[Partition, int]] | None = None
-    mirrored: dict[Partition, int] | None = None
+    unread: deque[Records] = field(default_factory=deque)  # polled, and waiting for room
+    ends: list[tuple[str, int, int]] = field(default_factory=list)  # that come after those
+    drained: bool = False  # whether the last poll took all that there was
+    writing: Future[None] | None = None
 
 
 class Loop:
     def __init__(
         self,
-        subscription: Subscription,
+        fetch: Callable[[Offsets], Fetcher],
         decoding: Decoding,
         recovery: Recovery,
         committer: Committer,
-        metrics: ConsumerMetrics,
+        record: Callable[[Tally], None],
         clock: Clock,
     ) -> None:
-        self.state: Loading | Reading = Loading()
-        self.has_loaded = False
+        # Other threads replace `orders`, and read the next two.
+        self.orders: Orders | None = None
+        self.progress = Progress()
         self.turned_s = clock.monotonic_s()
-        self.trouble: str | None = None
-        self.written: dict[Partition, int] = {}  # by partition, the offset that Redis has reached
-        self._subscription = subscription
-        self._decoding = decoding
-        self._recovery = recovery
-        self._committer = committer
-        self._metrics = metrics
-        self._clock = clock
+        self.state: Loading | Reading = Loading()
+        self._fetch, self._decoding, self._recovery = fetch, decoding, recovery
+        self._committer, self._record, self._clock = committer, record, clock
         self._thread = ThreadPoolExecutor(1, "committer")
-        self._rebalances = 0
-        self._ask_at_s = 0.0
         self._backoff_s = FIRST_BACKOFF_S
 
-    @property
-    def owned(self) -> frozenset[tuple[str, int]]:
-        return self._subscription.owned
-
-    def run(self, stop: threading.Event, until: Until | None = None) -> bool:
-        """Gives whether it ended by reaching `until`."""
+    def run(self, stop: threading.Event) -> None:
         try:
             while not stop.is_set():
-                if self.turn(until):
-                    return True
+                if not self.turn():
+                    stop.wait(IDLE_S)
+            if isinstance(self.state, Reading):
+                self.state.session.ending.set()
             with suppress(RetryError):  # whoever comes next reads those events again
                 self.flush()
-            return False
         finally:
+            self._drop(retry_at_s=0)
             self._thread.shutdown()
-            self._subscription.close()
 
-    def turn(self, until: Until | None = None) -> bool:
-        """Poll once, and do what is due. Gives whether Redis has reached `until`."""
+    def turn(self) -> bool:
+        """Poll once, and do what is due. Gives whether there was anything to wait on."""
+        self.turned_s = self._clock.monotonic_s()
+        if not (orders := self.orders):
+            return False
         try:
-            limit = self._poll_limit()
-            poll = self._poll(limit)
-            if isinstance(self.state, Reading):
-                self._read(self.state, poll, drained=sum(map(len, poll.records)) < limit)
-            elif self._clock.monotonic_s() >= self.state.retry_at_s:
-                self._load()
-            return until is not None and self._has_reached(until)
+            if orders.number != self.progress.number:
+                self._obey(orders)
+            if isinstance(state := self.state, Reading):
+                self._read(state)
+                self._write_if_due(state, orders)
+                return state.fetcher is not None
+            if self._clock.monotonic_s() >= state.retry_at_s:
+                self._load(orders)
         except RetryError as error:
             self._start_over(error)
-            return False
+        return False
 
     def flush(self) -> None:
-        """Put all that has been read in Redis."""
+        """Put all that is in the open window in Redis."""
         if isinstance(state := self.state, Reading):
+            self._await_write(state)
             self._write(state, checkpoint=True)
             self._await_write(state)
-            self._mirror(state)
 
-    def _poll_limit(self) -> int:
-        room = self.state.window.room if isinstance(self.state, Reading) else 0
-        return min(max(room, MIN_POLL), MAX_POLL)
+    def _obey(self, orders: Orders) -> None:
+        self._drop(retry_at_s=0)
+        self.progress = Progress(orders.number, self.progress.trouble)
+        if orders.cause:
+            raise RetryError(orders.cause)
 
-    def _poll(self, limit: int) -> Poll:
-        self.turned_s = self._clock.monotonic_s()
-        self._metrics.last_poll.set(self._clock.epoch_ms() / 1000)
-        poll = self._subscription.poll(limit)
-        if rebalances := self._subscription.rebalances - self._rebalances:
-            self._rebalances += rebalances
-            self._metrics.rebalances.inc(rebalances)
-            self._drop(retry_at_s=0)
-        return poll
-
-    def _load(self) -> None:
+    def _load(self, orders: Orders) -> None:
         release_memory()
-        session, positions, targets = self._recovery.load(self.owned)
-        window = Window(positions.partitions, targets.min(axis=1))
-        # An empty window first: it shows that Redis takes writes before anything is fetched.
-        commit = Commit(window, positions, {}, every_shard=True, targets=targets)
-        self.written = self._committer.commit(self._committer.prepare(commit, session))
-        self._subscription.fetch(self.written)
-        self.state = Reading(session, positions, window, self._clock.monotonic_s() + CHECKPOINT_S)
-        self.has_loaded = True
-        if self._rebalances:
-            offsets = {f"{p.topic}:{p.number}": offset for p, offset in self.written.items()}
-            log.info("reading", offsets=offsets)
+        session, updates = self._recovery.load(orders.share or ())
+        self._committer.begin(session, updates)
+        window = Window(session.positions.partitions, session.positions.offsets.min(axis=1))
+        offsets = window.positions()
+        fetcher = self._fetch(offsets) if offsets else None
+        self.state = Reading(session, fetcher, window, self._clock.monotonic_s() + CHECKPOINT_S)
+        self.progress = self.progress._replace(
+            written=offsets, checkpointed=offsets, fingerprint=session.writer.fingerprint
+        )
+        if orders.share is not None:
+            log.info("reading", offsets={f"{p.topic}:{p.number}": n for p, n in offsets.items()})
 
-    def _read(self, state: Reading, poll: Poll, *, drained: bool) -> None:
-        for records in self._decoding.batches(poll.records):
-            if state.window.full:
-                self._write(state, checkpoint=False)
-            state.window.cover(records, self._clock.monotonic_s(), self._clock.epoch_ms())
-            for decoded in self._decoding.decode(records, self._clock.epoch_ms()):
-                state.window.add(*decoded)
-        for end in poll.ends:
-            state.window.reach(*end)
+    def _read(self, state: Reading) -> None:
+        window = state.window
+        if state.writing and not self._has_room(state):
+            wait([state.writing], IDLE_S)
+        elif state.fetcher and not state.unread:
+            records, state.ends = state.fetcher.poll(MAX_POLL)
+            state.unread.extend(self._decoding.batches(records))
+            state.drained = sum(map(len, records)) < MAX_POLL
+        while state.unread and self._has_room(state):
+            batch, now_ms = state.unread.popleft(), self._clock.epoch_ms()
+            window.cover(batch, self._clock.monotonic_s(), now_ms)
+            for decoded in self._decoding.decode(batch, now_ms):
+                window.add(*decoded)
+        while state.ends and not state.unread:
+            window.reach(*state.ends.pop())
 
-        if state.writing and state.writing.done():
-            self._await_write(state)
-        if state.window.full or not state.writing:
-            checkpoint = self._clock.monotonic_s() >= state.checkpoint_at_s
-            if checkpoint or self._is_due(state.window, drained=drained):
-                self._write(state, checkpoint=checkpoint)
+    def _has_room(self, state: Reading) -> bool:
+        """The window that is being written takes memory too."""
+        return not (state.window.is_full or (state.writing and state.window.nbytes > MAX_BYTES / 2))
 
-    def _is_due(self, window: Window, *, drained: bool) -> bool:
-        """At once when caught up, for freshness. Under a backlog, as late as may be, for speed."""
-        if window.opened_s is None:
-            return False
-        if window.full or self._clock.monotonic_s() - window.opened_s >= MAX_WINDOW_S:
+    def _write_if_due(self, state: Reading, orders: Orders) -> None:
+        if state.writing and not state.writing.done():
+            return
+        self._await_write(state)
+        checkpoint = self._clock.monotonic_s() >= state.checkpoint_at_s
+        if orders.until is not None and self._has_just_reached(state.window, orders.until):
+            self._write(state, checkpoint=True)
+        elif self._is_due(state) if state.window.messages else checkpoint:
+            self._write(state, checkpoint=checkpoint)
+
+    def _has_just_reached(self, window: Window, until: Offsets) -> bool:
+        positions = window.positions()
+        is_there = all(offset >= until.get(p, 0) for p, offset in positions.items())
+        return is_there and positions != self.progress.checkpointed
+
+    def _is_due(self, state: Reading) -> bool:
+        """At once when caught up, for freshness. Under a backlog, as late as pays, for speed."""
+        window = state.window
+        age_s = self._clock.monotonic_s() - (window.opened_s or 0)
+        if window.is_full or age_s >= (MIN_WINDOW_S if window.is_well_folded else MAX_WINDOW_S):
             return True
-        return drained and self._subscription.backlog(window.positions()) < CAUGHT_UP
+        assert state.fetcher
+        return state.drained and state.fetcher.backlog(window.positions()) < CAUGHT_UP
 
     def _write(self, state: Reading, *, checkpoint: bool) -> None:
-        """Prepare the window, and hand it to the committer once that is free."""
+        """Hand the window to the committer, which must be free."""
         window, state.window = state.window, Window(state.window.partitions, state.window.ends)
-        if len(window.clusters) > 1:  # their priors must include the window before
-            self._await_write(state)
-        commit = Commit(window, state.positions, self._recovery.deletions, every_shard=checkpoint)
-        prepared = self._committer.prepare(commit, state.session)
-        self._await_write(state)
-        state.writing = self._thread.submit(self._committer.commit, prepared)
+        state.writing = self._thread.submit(self._commit, state.session, window, checkpoint)
         if checkpoint:
             state.checkpoint_at_s = self._clock.monotonic_s() + CHECKPOINT_S
-            self._mirror(state)
+
+    def _commit(self, session: Session, window: Window, checkpoint: bool) -> None:
+        self._committer.commit(session, window, checkpoint=checkpoint)
+        offsets, before = window.positions(), self.progress
+        checkpointed = offsets if checkpoint else before.checkpointed
+        self.progress = before._replace(trouble=None, written=offsets, checkpointed=checkpointed)
+        self._backoff_s = FIRST_BACKOFF_S
 
     def _await_write(self, state: Reading) -> None:
         writing, state.writing = state.writing, None
         if writing:
-            self.written = writing.result()
-            self.trouble, self._backoff_s = None, FIRST_BACKOFF_S
-
-    def _mirror(self, state: Reading) -> None:
-        if self.written and self.written != state.mirrored:
-            self._subscription.mirror(self.written)
-            state.mirrored = self.written
-
-    def _has_reached(self, until: Until) -> bool:
-        if not isinstance(self.state, Reading) or self._clock.monotonic_s() < self._ask_at_s:
-            return False
-        positions = self.state.window.positions()
-        if any(offset < until.offsets.get(p, 0) for p, offset in positions.items()):
-            return False
-        self._ask_at_s = self._clock.monotonic_s() + ASK_S
-        self.flush()
-        return until.is_reached()
+            writing.result()
 
     def _start_over(self, error: RetryError) -> None:
-        self._drop(retry_at_s=self._clock.monotonic_s() + self._backoff_s)
-        self._backoff_s = min(2 * self._backoff_s, MAX_BACKOFF_S)
-        self._metrics.retries.inc()
-        if str(error) != self.trouble:
+        backoff_s = self._backoff_s
+        self._drop(retry_at_s=self._clock.monotonic_s() + backoff_s)
+        self._backoff_s = min(2 * backoff_s, MAX_BACKOFF_S)
+        self._record(Tally(retries=1))
+        if str(error) != self.progress.trouble:
             log.warning("starting over from the offsets in Redis", cause=str(error))
-        self.trouble = str(error)
+        self.progress = self.progress._replace(trouble=str(error), fingerprint=None)
 
     def _drop(self, retry_at_s: float) -> None:
-        """Forget all that is not in Redis. A write under way ends first, one way or the other."""
+        """Forget all that is not in Redis. A slice under way ends first, one way or the other."""
         state, self.state = self.state, Loading(retry_at_s)
         if isinstance(state, Reading):
-            with suppress(RetryError):
-                self._await_write(state)
-        with suppress(RetryError):
-            self._subscription.fetch({})
+            state.session.ending.set()
+            try:
+                with suppress(RetryError):
+                    self._await_write(state)
+            finally:
+                if state.fetcher:
+                    state.fetcher.close()

@@ -1,4 +1,4 @@
-"""What is done once a second beside the loop, so that it goes on while the loop is held up."""
+"""What is done once a second beside the workers, so that it goes on while they are held up."""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,50 +6,47 @@ from contextlib import contextmanager, suppress
 
 from stream.clock import Clock
 from stream.config import Settings
-from stream.consumer.edit_log import EditLog
 from stream.consumer.exported import ExportedItems
-from stream.consumer.loop import Loop
 from stream.consumer.watermark import Watermark
+from stream.consumer.workers.crew import Crew
+from stream.consumer.workers.worker import Worker
 from stream.errors import RetryError
-from stream.kafka.brokers import Brokers
 from stream.metrics import StoreMetrics
 from stream.store import ledger
 from stream.store.cells import refused_features
-from stream.store.namespace import Namespace
 from stream.store.notes import WAIT_MS
 from stream.store.partitions import Partition, identify
 from stream.store.shards import Shard, applied_offsets, read_shards
+from stream.store.writer import MOVED_ON
 
 PERIOD_S = 1.0
 EXPIRY_PERIOD_S = 3600
-# Under a backlog the loop needs the interpreter more than the items' metrics need refreshing.
-BACKLOG, BACKLOG_PERIOD_S = 100_000, 15
+# The items' metrics are refreshed seldom while nothing is written, and under a backlog, when the
+# loop needs the interpreter more.
+BACKLOG, SELDOM_S = 100_000, 15
 
 
 class Monitor:
     def __init__(
         self,
         settings: Settings,
-        topics: Sequence[str],
-        namespace: Namespace,
-        brokers: Brokers,
-        loop: Loop,
+        first: Worker,
+        crew: Crew,
         exported: ExportedItems,
-        edit_log: EditLog,
         metrics: StoreMetrics,
         clock: Clock,
     ) -> None:
         self.troubles: dict[str, str] = {}  # by task
-        self._settings, self._topics = settings, topics
-        self._namespace = namespace
-        self._brokers = brokers
-        self._loop = loop
+        self.shards: list[Shard] = []  # as they were last read
+        self.crew = crew
+        self._settings, self._topics = settings, first.topics
+        self._namespace, self._brokers = first.namespace, first.brokers
+        self._edit_log = first.edit_log
         self._exported = exported
-        self._edit_log = edit_log
         self._metrics = metrics
         self._clock = clock
         self._watermark = Watermark()
-        self._export_by_s = self._expire_at_s = 0.0
+        self._busy_until_s = self._export_by_s = self._expire_at_s = 0.0
         self._offsets: dict[tuple[str, int], int] = {}  # the last that Redis gave
 
     def run(self, stop: threading.Event) -> None:
@@ -68,19 +65,27 @@ class Monitor:
         self._metrics.lag = self._lag(ends or {})
         self._metrics.up = {server: server not in self.troubles for server in ("redis", "kafka")}
         with self._attempting("upkeep"):
-            if shards and ends and self._loop.has_loaded:
+            if shards and ends and self.crew.has_loaded:
                 self._keep_up(at_ms, ends, shards)
 
     def _read_store(self, ends: Mapping[Partition, int]) -> list[Shard]:
         namespace, metrics = self._namespace, self._metrics
         namespace.refuse_eviction()
-        shards = read_shards(namespace)
-        self._offsets = {(p.topic, p.number): at for p, at in applied_offsets(shards).items()}
+        progress, earlier = self.crew.progress(), self.shards  # before Redis is read
+        self.shards = shards = read_shards(namespace, earlier)
+        applied, fingerprints = applied_offsets(shards), {shard.fingerprint for shard in shards}
+        # On a quiet topic, no write would find that Redis has gone back in time.
+        if not all(own.agrees_with(fingerprints, applied) for own in progress):
+            self.crew.start_over(MOVED_ON, progress)
+        self._offsets = {(p.topic, p.number): offset for p, offset in applied.items()}
         metrics.shards, metrics.losses = shards, namespace.losses()
         metrics.refused_features = len(refused_features(namespace))
         is_current = sum(self._lag(ends).values()) < BACKLOG
-        if is_current or self._clock.monotonic_s() >= self._export_by_s:
-            self._export_by_s = self._clock.monotonic_s() + BACKLOG_PERIOD_S
+        if shards != earlier:
+            self._busy_until_s = self._clock.monotonic_s() + SELDOM_S
+        is_busy = self._clock.monotonic_s() < self._busy_until_s
+        if (is_current and is_busy) or self._clock.monotonic_s() >= self._export_by_s:
+            self._export_by_s = self._clock.monotonic_s() + SELDOM_S
             watermark_ms = metrics.watermark_ms or None
             metrics.exported = self._exported.refresh(self._clock.epoch_ms(), watermark_ms)
         damaged = {*metrics.exported.damaged, *(entry for s in shards for entry in s.damaged)}
@@ -114,12 +119,12 @@ class Monitor:
 
     def _lag(self, ends: Mapping[Partition, int]) -> dict[Partition, int]:
         """Of this member's partitions, by the last that it knows, so that it rises in an outage."""
-        written = {(p.topic, p.number): offset for p, offset in self._loop.written.items()}
-        offsets = self._offsets | written
+        written = (pair for own in self.crew.progress() for pair in own.written.items())
+        offsets = self._offsets | {(p.topic, p.number): offset for p, offset in written}
         return {
             p: max(end - offsets[p.topic, p.number], 0)
             for p, end in ends.items()
-            if (p.topic, p.number) in self._loop.owned and (p.topic, p.number) in offsets
+            if (p.topic, p.number) in self.crew.owned and (p.topic, p.number) in offsets
         }
 
     @contextmanager

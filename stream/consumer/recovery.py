@@ -1,6 +1,7 @@
 """Finding out where to read: on assignment, after any error, and after Redis or Kafka lost data."""
 
-from collections.abc import Collection, Sequence
+import threading
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -12,25 +13,23 @@ from stream.clock import Clock
 from stream.consumer.committer import Session
 from stream.consumer.edit_log import EditLog
 from stream.consumer.positions import Positions
-from stream.consumer.preparation import Deletions
 from stream.consumer.starts import Starts
+from stream.consumer.tally import Tally
 from stream.errors import RetryError
 from stream.kafka.brokers import Brokers
-from stream.model.arrays import Ints
 from stream.store import terms
 from stream.store.namespace import FORMAT, Loss, LossCause, Namespace, Terms
 from stream.store.partitions import Partition, identify
 from stream.store.shards import Shard, open_shards, read_shards
 from stream.store.upgrade import upgrade
-from stream.store.writer import Writer
+from stream.store.writer import OffsetUpdates, Writer
 
 log = structlog.get_logger()
 
 
 class Recovered(NamedTuple):
     session: Session
-    positions: Positions  # as they are stored
-    targets: Ints  # the offsets to put in their place before reading
+    updates: dict[int, OffsetUpdates]  # which must come before any reading
 
 
 class Recovery:
@@ -42,9 +41,10 @@ class Recovery:
         brokers: Brokers,
         starts: Starts,
         edit_log: EditLog,
+        record: Callable[[Tally], None],
         clock: Clock,
     ) -> None:
-        self.losses: list[Loss] = []  # that this process has found
+        self._record = record
         self._namespace = namespace
         self._terms = terms
         self._topics = topics
@@ -52,10 +52,6 @@ class Recovery:
         self._starts = starts
         self._edit_log = edit_log
         self._clock = clock
-
-    @property
-    def deletions(self) -> Deletions:
-        return self._edit_log.deletions
 
     def load(self, owned: Collection[tuple[str, int]]) -> Recovered:
         reported = self._brokers.partitions(self._topics)
@@ -75,11 +71,14 @@ class Recovery:
         starts = self._starts.settle(topology, any_offsets=any(shard.offsets for shard in shards))
         positions = Positions([p for p in topology if (p.topic, p.number) in owned], shards)
         check_topics = partial(self._check_topics, reported)
-        targets = self._targets(positions, shards, starts, reported)
+        updates = self._settle(positions, shards, starts, reported)
         writer = Writer(
             self._namespace, self._terms.model, stored.fingerprint, self._edit_log.edited_ms
         )
-        return Recovered(Session(writer, check_topics), positions, targets)
+        session = Session(
+            writer, positions, check_topics, lambda: self._edit_log.deletions, threading.Event()
+        )
+        return Recovered(session, updates)
 
     def _check_topics(self, reported: list[Partition]) -> None:
         if self._brokers.partitions(self._topics) != reported:
@@ -100,14 +99,14 @@ class Recovery:
             raise RetryError("a shard has lost its offsets")
         return read_shards(self._namespace)
 
-    def _targets(
+    def _settle(
         self,
         positions: Positions,
         shards: list[Shard],
         starts: dict[Partition, int],
         reported: list[Partition],
-    ) -> Ints:
-        """The stored offsets, moved to where the log can be read. Reports what that skips."""
+    ) -> dict[int, OffsetUpdates]:
+        """Move the stored offsets to where the log can be read, and report what that skips."""
         lows = self._brokers.starts(positions.partitions)
         ends = self._brokers.ends(positions.partitions)
         self._check_topics(reported)  # else those may be another log's offsets
@@ -121,10 +120,11 @@ class Recovery:
             np.maximum(offsets, starts[partition], out=offsets)
             if offsets.min() < low:
                 self._report("retention", partition, int(offsets.min()), low)
-            if offsets.max() > end:
-                self._report("truncation", partition, end, int(offsets.max()))
+            steps = (step.offset for shard in shards for step in shard.steps.get(partition, ()))
+            if (furthest := max([int(offsets.max()), *steps])) > end:
+                self._report("truncation", partition, end, furthest)
             np.clip(offsets, low, end, out=offsets)
-        return targets
+        return positions.settle(targets, np.array([ends[p] for p in positions.partitions]))
 
     def _report_gone(self, partition: Partition, shards: list[Shard], end: int, shard: int) -> None:
         """The shard may have been anywhere up to the end, so only there is it safe to go on."""
@@ -137,6 +137,6 @@ class Recovery:
         now_ms = round(self._clock.epoch_ms())
         loss = Loss(cause, partition.topic, partition.number, min(first, end), end, now_ms, shard)
         self._namespace.record_loss(loss)
-        self.losses.append(loss)
+        self._record(Tally(lost=loss.events))
         where = {"topic": loss.topic, "partition": loss.partition, "first": loss.first, "end": end}
         log.error("events were lost", cause=cause, at_most=loss.events, **where, shard=shard)

@@ -1,7 +1,7 @@
 """Leaving out resends, and adding up the conversions of one decision.
 
-Only Redis knows which ids have been counted. A window is first folded as if it knew none, and the
-script that finds otherwise writes nothing and says which. The window is then folded again.
+Only Redis knows which ids have been counted. A slice is first folded as if it knew none, and the
+script that finds otherwise writes nothing and says which. The slice is then folded again.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream.consumer.window import Rows
+from stream.consumer.rows import Rows
 from stream.events.values import Values
 from stream.model.arrays import Floats, Ints, Mask
 from stream.store.ledger import ABSENT, CLAIM, Ledger
@@ -25,17 +25,17 @@ class Deduplicated(NamedTuple):
     rows: Rows  # with each conversion's successes cut to what it adds
     counts: Mask  # the rows that are no resends
     claims: dict[Ledger, Claims]
-    capped: int = 0  # conversions with ids of their own that a full reward cut short
+    capped: Mask  # the conversions with ids of their own that a full reward cut short
 
 
 def deduplicate(rows: Rows, shards: Ints, known: Known) -> Deduplicated:
     """`shards` gives the shard of each item."""
     values, counts = rows.values, np.ones(len(rows.items), bool)
     if not (values.ids.any() or values.decisions.any()):
-        return Deduplicated(rows, counts, {})
+        return Deduplicated(rows, counts, {}, ~counts)
 
     claims: dict[Ledger, Claims] = {}
-    capped = 0
+    capped = ~counts
     ledgers: dict[Ledger, Mask] = {
         "impression": values.is_impression,
         "outcome": ~values.is_impression,
@@ -54,7 +54,7 @@ def deduplicate(rows: Rows, shards: Ints, known: Known) -> Deduplicated:
         counts[conversions] = ~np.isnan(gains[0])
         successes, fractions = values.successes.copy(), values.fractions.copy()
         successes[conversions], fractions[conversions] = np.nan_to_num(gains)
-        capped = int(np.count_nonzero(values.ids[successes < values.successes - 1e-9]))
+        capped = (values.ids != 0) & (successes < values.successes - 1e-9)
         rows = rows._replace(values=values._replace(successes=successes, fractions=fractions))
         both = zip(claims["outcome"], decisions.claims(), strict=True)
         claims["outcome"] = Claims._make(map(np.concatenate, both))

@@ -1,13 +1,14 @@
 """Where reading begins in a topic that the namespace has not met. The first consumer decides."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal
 
 import structlog
 
 from stream.errors import SetupError
 from stream.kafka.brokers import Brokers
-from stream.kafka.subscription import Subscription
+from stream.kafka.membership import has_commits
 from stream.store.namespace import Namespace, Start
 from stream.store.partitions import Partition
 
@@ -21,7 +22,6 @@ class Starts:
         self,
         namespace: Namespace,
         brokers: Brokers,
-        subscription: Subscription,
         asked: From,
         *,
         whole: bool,
@@ -29,7 +29,7 @@ class Starts:
         """With `whole`, a new namespace needs each topic from its very first event, or `asked`."""
         self._namespace = namespace
         self._brokers = brokers
-        self._subscription = subscription
+        self._has_commits = partial(has_commits, brokers, namespace.name)
         self._asked = asked
         self._whole = whole
 
@@ -45,7 +45,7 @@ class Starts:
                     f"namespace {self._namespace.name} has been reading another Kafka cluster; "
                     "say with --from where the uncounted events start in this one"
                 )
-            is_new = not (starts or any_offsets or self._subscription.has_commits(unmet))
+            is_new = not (starts or any_offsets or self._has_commits(unmet))
             offsets = self._as_asked(unmet) if moved or is_new else self._earliest(unmet, known)
             self._propose(len(starts), offsets)
 
@@ -80,7 +80,7 @@ class Starts:
             partitions = [partition for partition in unmet if partition.topic == topic]
             if any(name.startswith(f"{topic}:") for name in known):
                 log.warning("the topic was re-created; reading the new one whole", topic=topic)
-            elif self._subscription.has_commits(partitions):
+            elif self._has_commits(partitions):
                 log.warning("Redis has lost its offsets; rebuilding from the topic", topic=topic)
                 offsets |= dict.fromkeys(partitions, 0)  # so that what has expired is a loss
             else:

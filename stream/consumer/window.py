@@ -2,49 +2,35 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import count
+from itertools import chain, count, islice
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from stream.consumer.dead_letters import Letter
 from stream.consumer.noting import LoggedNotes
+from stream.consumer.rows import Rows, joined
 from stream.errors import RetryError
 from stream.events.observations import Name, Observations
 from stream.events.times import epoch_ms
-from stream.events.values import Values
 from stream.events.verdicts import Rejection, Verdicts
 from stream.kafka.records import Records
-from stream.model.arrays import Ints, Mask, ints
+from stream.model.arrays import Ints, ints
 from stream.model.segments import Segment
 from stream.store.partitions import Partition
 
-# A wide window folds more events into each item; these bound its memory and each script's time.
-MAX_ROWS = 400_000
-MAX_NAMES = 40_000  # items, clusters and ids. A client of Redis waits for two shards' share of them
+MAX_BYTES = 120_000_000  # of memory. The wider a window, the more events fold into each item
+MAX_GROUPS = 40_000  # clusters and segments
 MAX_LETTERS = 10_000
-MAX_BYTES_OF_LETTERS = 32 * 1024 * 1024
-MAX_BYTES_OF_NOTES = 4 * 1024 * 1024
+
+_BLOCK_ROWS = 50_000  # that are packed together
+# What Python takes for each, besides its text.
+_BYTES_A_NAME, _BYTES_A_CONTEXT, _BYTES_A_NOTE, _BYTES_A_LETTER = 130, 110, 250, 1000
+# Writing an item costs as much as reading about a dozen rows, and writing an id as much as two.
+_EFFORT_AN_ID, _EFFORT_A_NAME = 4, 100
 
 T = TypeVar("T")
-
-
-class Rows(NamedTuple):
-    """Observations, with their names numbered and their positions in the log."""
-
-    partitions: Ints  # indexes into the window's partitions
-    offsets: Ints
-    items: Ints  # indexes into the window's names
-    clusters: Ints  # indexes into the window's clusters, of which 0 is none
-    segments: Ints  # likewise, into its segments
-    is_first: Mask  # of its message's rows
-    values: Values
-
-    def where(self, mask: Mask) -> "Rows":
-        if mask.all():
-            return self
-        return Rows._make([*(column[mask] for column in self[:-1]), self.values.take(mask)])
 
 
 class Window:
@@ -62,8 +48,11 @@ class Window:
         self.letters: list[Letter] = []
         self.skipped: Counter[str] = Counter()
         self.adjusted: Counter[str] = Counter()
-        self._chunks: list[Rows] = []
-        self._rows = self._ids = self._letter_bytes = self._note_bytes = 0
+        self.like: Rows | None = None  # no rows, in the types that all had before their packing
+        self.nbytes = 0
+        self._blocks: list[Rows] = []
+        self._loose: list[Rows] = []  # too few to be packed yet
+        self._effort = 0
         self._indexes: dict[str, Ints] = {}  # of the partitions, by topic and number
         for index, partition in enumerate(partitions):
             if partition.topic not in self._indexes:
@@ -71,26 +60,24 @@ class Window:
             self._indexes[partition.topic][partition.number] = index
 
     @property
-    def room(self) -> int:
-        """How many more messages would fit, at as many rows each as so far. 0 before the first."""
-        return self._spare_rows() * self.messages // max(self._rows, self.messages, 1)
+    def is_full(self) -> bool:
+        groups = len(self.clusters) + len(self.segments)
+        return self.nbytes >= MAX_BYTES or groups >= MAX_GROUPS or len(self.letters) >= MAX_LETTERS
 
     @property
-    def full(self) -> bool:
-        littered = len(self.letters) >= MAX_LETTERS or self._letter_bytes >= MAX_BYTES_OF_LETTERS
-        return littered or self._note_bytes >= MAX_BYTES_OF_NOTES or self._spare_rows() <= 0
+    def is_well_folded(self) -> bool:
+        """Whether its items are so few for its rows that a wider window would save little."""
+        return self._effort >= _EFFORT_A_NAME * len(self.names)
 
     def positions(self) -> dict[Partition, int]:
         return dict(zip(self.partitions, self.ends.tolist(), strict=True))
 
-    def take_rows(self) -> Rows | None:
-        """All the rows, which the window then no longer holds. None if there are none."""
-        chunks, self._chunks = self._chunks, []
-        if len(chunks) <= 1:
-            return chunks[0] if chunks else None
-        *columns, values = zip(*chunks, strict=True)
-        joined = Values._make(map(np.concatenate, zip(*values, strict=True)))
-        return Rows._make([*map(np.concatenate, columns), joined])
+    def take_rows(self) -> list[Rows]:
+        """All the rows, in blocks, which the window then no longer holds."""
+        if self._loose:
+            self._blocks.append(joined(self._loose, self._loose[0]))
+        blocks, self._blocks, self._loose = self._blocks, [], []
+        return blocks
 
     def cover(self, records: Records, now_s: float, now_ms: float) -> None:
         """Move the ends past the records, which must each come after all that came before."""
@@ -119,20 +106,23 @@ class Window:
         partitions = self._indexes[records.topic][records.partitions]
         if len(found.names):
             self._add_rows(partitions, records.offsets, found)
-        if found.notes and found.notes.fields:
+        if found.notes and found.notes.keys:
             self.notes.append(LoggedNotes.of(found.notes, partitions, records.offsets))
-            self._note_bytes += sum(map(len, found.notes.texts))
+            notes = len(found.notes.texts)
+            self.nbytes += _BYTES_A_NOTE * notes + sum(map(len, found.notes.texts))
+            self._effort += _EFFORT_AN_ID * notes
         self.fault = next(iter(found.faults.values()), self.fault)
         for index, verdict in verdicts.items():
             if isinstance(verdict, Rejection):
                 origin = self.partitions[partitions[index]], int(records.offsets[index])
                 self.letters.append(Letter(*origin, verdict, records.contents(index)))
-                self._letter_bytes += len(records.messages[index])
+                # It is copied on its way to the dead-letter topic.
+                self.nbytes += _BYTES_A_LETTER + 4 * len(records.messages[index])
             else:
                 self.skipped[verdict] += 1
 
     def _add_rows(self, partitions: Ints, offsets: Ints, found: Observations) -> None:
-        size, values = len(found.names), found.values
+        size, values, known = len(found.names), found.values, len(self.names)
         rows = Rows(
             partitions=partitions[found.messages],
             offsets=offsets[found.messages],
@@ -142,16 +132,25 @@ class Window:
             is_first=np.diff(found.messages, prepend=-1) > 0,
             values=values,
         )
-        self._chunks.append(rows)
-        self._rows += size
-        self._ids += int(np.count_nonzero(values.ids) + np.count_nonzero(values.decisions))
-        self._ids += size if found.segments and not values.ids.any() else 0  # each may be a cell
         for what, mask in found.adjusted.items():
             self.adjusted[what] += int(np.count_nonzero(mask & rows.is_first))
+        self.nbytes += _bytes_of(list(islice(reversed(self.names), len(self.names) - known)))
+        self._effort += size + _EFFORT_AN_ID * int(np.count_nonzero(values.ids))
+        self._keep(rows)
 
-    def _spare_rows(self) -> int:
-        names = len(self.names) + len(self.clusters) + self._ids
-        return min(MAX_ROWS - self._rows, MAX_NAMES - names)
+    def _keep(self, rows: Rows) -> None:
+        self.like = self.like or rows.take(np.arange(0))
+        self._loose.append(rows)
+        if sum(part.size for part in self._loose) >= _BLOCK_ROWS or len(self._loose) > 100:
+            self._blocks.append(joined(self._loose, rows).packed())
+            self._loose = []
+            self.nbytes += self._blocks[-1].nbytes
+
+
+def _bytes_of(names: Sequence[Name]) -> int:
+    pairs = [name for name in names if type(name) is tuple]
+    texts = sum(map(len, names)) + sum(map(len, chain.from_iterable(pairs)))
+    return _BYTES_A_NAME * len(names) + _BYTES_A_CONTEXT * len(pairs) + texts
 
 
 def _numbered(numbers: dict[T, int], values: Sequence[T], size: int = 0) -> Ints:

@@ -72,7 +72,8 @@ class Attributing:
             Converted(at[i], ts[i], shares[i], events[i], items[i] or None, contexts[i], weights[i])
             for i in converted
         ]
-        names = [f"{SHOWN}{keys[i]}" for i in shown] + [f"{CONVERTED}{keys[i]}" for i in converted]
+        kinds = np.repeat([SHOWN, CONVERTED], [len(shown), len(converted)])
+        names = [str(keys[i]) for i in shown + converted]
         messages = np.array(shown + converted, np.int64)
         texts = list(map(encode, notes))
-        return Notes(messages, at_ms[messages], values.ts_ms[messages], names, texts)
+        return Notes(messages, at_ms[messages], values.ts_ms[messages], kinds, names, texts)

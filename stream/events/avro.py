@@ -1,36 +1,53 @@
 """Avro messages, read by their registered schemas."""
 
-import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
+from io import BytesIO
 from typing import Any
 
-import fastavro
-import msgspec
+from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
+from msgspec import to_builtins
 
-from stream.events.registry import ParseBody, Registry, Schema
+from stream.events.framing import Parsers
+from stream.events.mapping import Mapping
+from stream.events.registry import Registry, Schema
 
 _OURS = "betastream."  # so that other users of fastavro in this process keep its own readers
 
 
-def avro_parser(schema: Schema, registry: Registry) -> ParseBody:
-    parsed = _parse_schema(schema, registry, {})
+def avro_parsers(schema: Schema, registry: Registry, mapping: Mapping) -> Parsers:
+    parsed = _parse_schema(schema, registry, {}, mapping.time_paths())
 
-    def parse(body: io.BytesIO) -> object:
-        record = fastavro.schemaless_reader(
-            body, parsed, None, handle_unicode_errors="surrogateescape"
-        )
-        return msgspec.to_builtins(record)  # decimals, times and UUIDs become text, as in JSON
+    # In both, decimals, times and UUIDs become text, as in JSON.
+    def lenient(body: bytes) -> object:
+        errors = "surrogateescape"
+        return to_builtins(schemaless_reader(BytesIO(body), parsed, handle_unicode_errors=errors))
 
-    return parse
+    def strict(body: bytes) -> object:
+        return to_builtins(schemaless_reader(BytesIO(body), parsed))
+
+    return Parsers(lenient, strict)
 
 
-def _parse_schema(schema: Schema, registry: Registry, named_types: dict[str, Any]) -> Any:
+def _parse_schema(
+    schema: Schema, registry: Registry, named_types: dict[str, Any], times: Collection[str] = ()
+) -> Any:
     for referenced in registry.references(schema).values():
         _parse_schema(referenced, registry, named_types)
-    return fastavro.parse_schema(json.loads(schema.text, object_hook=_lenient), named_types)
+    root = json.loads(schema.text, object_hook=_lenient)
+    for field in root.get("fields", ()) if isinstance(root, dict) else ():
+        if field["name"] in times:
+            _keep_epochs(field["type"])
+    return parse_schema(root, named_types)
+
+
+def _keep_epochs(kind: Any) -> None:
+    """To make text of a time that is then only read back would double a message's cost."""
+    for node in kind if isinstance(kind, list) else [kind]:
+        if isinstance(node, dict) and "timestamp-" in node.get("logicalType", ""):
+            del node["logicalType"]
 
 
 def _lenient(node: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """From message values to one column per path, with a cell for each event."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
@@ -64,7 +64,7 @@ class Decoder:
         absent = [path for path in self._paths if strangers and path not in self.found]
         self._shape = Shape([*present, *absent], present, closed=not strangers)
         assert self._format.typed
-        self._decode_usual = self._format.typed(self._shape.struct).decode
+        self._decode_usual: Callable[[Any], Any] = self._format.typed(self._shape.struct)
 
     def _fast(self, shape: Shape, values: Values) -> tuple[Columns, list[int], bool]:
         """The columns, the messages that the type refused, and whether any had an unknown name."""

@@ -59,6 +59,8 @@ class Envelopes:
 
 def framed(values: Values, headers: Sequence[Headers], id_header: str) -> Values:
     """A schema's id has the same bytes in a header as in front of a value, so it is put there."""
+    if not any(headers):
+        return values
     ids = (dict(pairs).get(id_header) if pairs else None for pairs in headers)
     return [id_ + v if id_ and v is not None else v for id_, v in zip(ids, values, strict=True)]
 

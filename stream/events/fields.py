@@ -42,6 +42,9 @@ class Kinds(NamedTuple):
     reversal: Mask
 
 
+_KIND_CODES = {kind: code for code, kind in enumerate([*Kinds._fields, "reward", None])}
+
+
 def identifier(value: object, field: str = "") -> str:
     """An id as text, so that 42, 42.0 and "42" are one. An error starts with `field`."""
     if isinstance(value, float) and is_whole(value):
@@ -123,8 +126,8 @@ class Fields:
         if "kind" not in self:
             return Kinds(*np.zeros((len(Kinds._fields), self.size), dtype=bool))
         column = self._typed("kind", Kind | None, "reward, impression, conversion or reversal")
-        kinds = np.array(column, dtype=object)
-        return Kinds._make(kinds == kind for kind in Kinds._fields)
+        codes = np.frombuffer(bytes(map(_KIND_CODES.__getitem__, column)), np.uint8)
+        return Kinds._make(codes == _KIND_CODES[kind] for kind in Kinds._fields)
 
     def numbers(self, field: str) -> Floats:
         """NaN where missing."""

@@ -1,7 +1,7 @@
 """Each wire format's ways to decode a message."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,7 +11,8 @@ from stream.events.mapping import Mapping
 
 class Format(NamedTuple):
     parse: Parse
-    typed: Callable[[type], Any] | None = None  # makes a msgspec decoder, if the format has one
+    # Makes a quicker parser into a msgspec type. What that refuses is then given to `parse`.
+    typed: Callable[[type], Parse] | None = None
     id_header: str | None = None  # the header that may hold a schema's id
 
 
@@ -30,11 +31,12 @@ def key_format(mapping: Mapping) -> Format | None:
 
 def _format(mapping: Mapping, name: str, subject: str | None, id_header: str) -> Format:
     if name == "json":
-        return Format(parse_json, msgspec.json.Decoder)
+        return Format(parse_json, lambda struct: msgspec.json.Decoder(struct).decode)
     if name == "msgpack":
-        return Format(parse_msgpack, msgspec.msgpack.Decoder)
+        return Format(parse_msgpack, lambda struct: msgspec.msgpack.Decoder(struct).decode)
     if name == "tsv":
         return Format(parse_tsv)
-    from stream.events.framing import framed_parser
+    from stream.events.framing import Framing
 
-    return Format(framed_parser(mapping, name, subject), id_header=id_header)
+    framing = Framing(mapping, name, subject)
+    return Format(framing.parse, framing.typed, id_header)

@@ -7,9 +7,9 @@ message that does not fit its schema, or names none, is a dead letter.
 
 import io
 from collections.abc import Callable
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 from msgspec import DecodeError
 
 from stream.errors import BetastreamError, SetupError
@@ -18,46 +18,80 @@ from stream.events.mapping import Mapping
 from stream.extras import needs
 
 if TYPE_CHECKING:
-    from stream.events.registry import ParseBody, Registry, Schema
+    from stream.events.registry import Registry, Schema
 
 _FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}  # by a schema's type
+_ID_END, _GUID_END = 5, 17  # after a first byte of 0, and of 1
+_MAX_SCHEMAS = 1000
 
 
-def framed_parser(mapping: Mapping, wire_format: str, subject: str | None) -> Parse:
-    if "url" not in mapping.registry:
-        raise SetupError(f"format {wire_format} needs events.registry.url")
-    with needs(wire_format):
-        from confluent_kafka.schema_registry.common.serde import SchemaId
+class Parsers(NamedTuple):
+    """For what follows one schema's id. They give plain values, as JSON would."""
 
-        from stream.events.registry import Registry
+    lenient: Parse
+    strict: Parse  # which refuses damaged text
 
-        registry, load = Registry(mapping.registry, subject), _loader(wire_format)
 
-    @lru_cache(1000)
-    def parser(name: int | str) -> "ParseBody":
-        schema = registry.schema(name)
+class Framing:
+    def __init__(self, mapping: Mapping, wire_format: str, subject: str | None) -> None:
+        if "url" not in mapping.registry:
+            raise SetupError(f"format {wire_format} needs events.registry.url")
+        with needs(wire_format):
+            from confluent_kafka.schema_registry.common.serde import SchemaId
+
+            from stream.events.registry import Registry
+
+            self._registry, self._load = Registry(mapping.registry, subject), _loader(wire_format)
+        self._schema_id, self._mapping, self._format = SchemaId, mapping, wire_format
+        self._known: dict[bytes, Parsers] = {}  # by how their messages start
+
+    def parse(self, value: bytes) -> Any:
         try:
-            _check_type(schema.details, wire_format, mapping)
-            if not mapping.ignore_rules:
-                _check_rules(schema.details.rule_set)
-            return load(schema, registry)
-        except BetastreamError:
-            raise
-        except Exception as error:
-            problem = " ".join(str(error).split())[:200] or type(error).__name__
-            raise SetupError(f"cannot load schema {name} of the registry: {problem}") from None
-
-    def parse(value: bytes) -> Any:
-        try:
-            framing = SchemaId("")  # with no type, it reads the id and nothing more
-            body = framing.from_bytes(io.BytesIO(value))
-            return parser(str(framing.guid) if framing.id is None else framing.id)(body)
+            end = _GUID_END if value[:1] == b"\1" else _ID_END
+            return (self._known.get(value[:end]) or self._learn(value[:end])).lenient(value[end:])
         except BetastreamError:
             raise
         except Exception as error:  # the formats' libraries raise anything at all on bad bytes
             raise DecodeError(f"{type(error).__name__}: {error}"[:200]) from None
 
-    return parse
+    def typed(self, struct: type) -> Parse:
+        """It refuses a message whose schema `parse` has not met."""
+        known, convert = self._known, msgspec.convert
+        from_json: Parse = msgspec.json.Decoder(struct).decode
+
+        def parse_json_schema(value: bytes) -> Any:
+            if value[:_ID_END] in known:
+                return from_json(value[_ID_END:])
+            return from_json(value[_GUID_END:] if value[:_GUID_END] in known else b"")
+
+        def parse_binary(value: bytes) -> Any:
+            try:
+                end = _GUID_END if value[0] else _ID_END
+                document = known[value[:end]].strict(value[end:])
+            except Exception as error:
+                raise DecodeError from error
+            return convert(document, struct)
+
+        return parse_json_schema if self._format == "json-schema" else parse_binary
+
+    def _learn(self, start: bytes) -> Parsers:
+        framing = self._schema_id("")  # with no type, it reads the id and nothing more
+        framing.from_bytes(io.BytesIO(start))
+        name = str(framing.guid) if framing.id is None else framing.id
+        schema = self._registry.schema(name)
+        try:
+            _check_type(schema.details, self._format, self._mapping)
+            if not self._mapping.ignore_rules:
+                _check_rules(schema.details.rule_set)
+            parsers = self._load(schema, self._registry, self._mapping)
+        except BetastreamError:
+            raise
+        except Exception as error:
+            problem = " ".join(str(error).split())[:200] or type(error).__name__
+            raise SetupError(f"cannot load schema {name} of the registry: {problem}") from None
+        if len(self._known) >= _MAX_SCHEMAS:
+            self._known.clear()
+        return self._known.setdefault(start, parsers)
 
 
 def _check_type(schema: Any, wire_format: str, mapping: Mapping) -> None:
@@ -76,15 +110,15 @@ def _check_rules(rules: Any) -> None:
             )
 
 
-def _loader(wire_format: str) -> "Callable[[Schema, Registry], ParseBody]":
-    """The function that makes a parser from a schema. A missing extra shows here, at the start."""
+def _loader(wire_format: str) -> "Callable[[Schema, Registry, Mapping], Parsers]":
+    """The function that makes parsers from a schema. A missing extra shows here, at the start."""
     if wire_format == "avro":
-        from stream.events.avro import avro_parser
+        from stream.events.avro import avro_parsers
 
-        return avro_parser
+        return avro_parsers
     if wire_format == "protobuf":
-        from stream.events.protobuf import protobuf_parser
+        from stream.events.protobuf import protobuf_parsers
 
-        return protobuf_parser
+        return protobuf_parsers
     # JSON describes itself, and the fields that matter are checked faster than a schema can be.
-    return lambda schema, registry: lambda body: parse_json(body.read())
+    return lambda *_: Parsers(parse_json, msgspec.json.decode)

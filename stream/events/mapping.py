@@ -4,6 +4,7 @@ The native format is the default mapping, in which each field is found under its
 """
 
 from functools import cached_property
+from itertools import chain
 from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
@@ -96,6 +97,16 @@ class Mapping(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         """All the paths that `apply` looks at."""
         own_names = [field for field in self.sources if field not in self._named()]
         return list(dict.fromkeys([*self.named_paths(), *own_names, *self.strays]))
+
+    def time_paths(self) -> set[str]:
+        """The paths that give a time, and are put to no other use."""
+        used = {field: s for field, s in self.sources.items() if isinstance(s, list)}
+        times = [
+            path for field in TIME_FIELDS if len(own := used.pop(field, [])) == 1 for path in own
+        ]
+        others = [*chain(*used.values()), *self.filter, *self.excluding_paths()]
+        others += self.features.values() if isinstance(self.features, dict) else ()
+        return set(times).difference(others)
 
     def excluding_paths(self) -> list[str]:
         return [path for rule in self.exclude for path in rule.where]

@@ -7,6 +7,7 @@ may come in any order. `at_ms` is when a note's record reached Kafka.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct, json
 
 from stream.model.arrays import Floats, Ints
@@ -55,5 +56,6 @@ class Notes(NamedTuple):
     messages: Ints
     at_ms: Floats
     ts_ms: Floats
-    fields: Sequence[str]
+    kinds: np.ndarray  # SHOWN, CONVERTED or CREDITED
+    keys: Sequence[str]
     texts: Sequence[bytes]

@@ -2,10 +2,10 @@
 
 import io
 from base64 import b64encode
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Callable, Mapping, MutableSequence
 from decimal import Decimal
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from confluent_kafka.schema_registry.common.serde import SchemaId
@@ -15,13 +15,23 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from stream.events.descriptors import load_files
-from stream.events.registry import ParseBody, Registry, Schema
+from stream.events.framing import Parsers
+from stream.events.registry import Registry, Schema
 from stream.events.texts import as_text
 from stream.events.verdicts import Unreadable, quoted
 from stream.events.zeros import UNSENT_ZERO
 
+_ANY_ID = bytes(5)
 
-def protobuf_parser(schema: Schema, registry: Registry) -> ParseBody:
+
+class _Layout(NamedTuple):
+    """How a type of message becomes a dict."""
+
+    unsent: dict[str, Any]  # the fields that have a value even when they are not sent
+    fields: dict[Any, tuple[str, Callable[[Any], Any] | None]]  # None keeps a value as it is
+
+
+def protobuf_parsers(schema: Schema, registry: Registry, _: object) -> Parsers:
     pool, files = DescriptorPool(), load_files(schema, registry)
     for file in files:
         pool.Add(file)
@@ -29,18 +39,26 @@ def protobuf_parser(schema: Schema, registry: Registry) -> ParseBody:
     pool.FindFileByName(root.name)  # some implementations report a bad file only when it is used
 
     @lru_cache(100)
-    def message_class(indexes: tuple[int, ...]) -> Any:
+    def reader(indexes: bytes) -> Callable[[bytes], object]:
+        (framing := SchemaId("PROTOBUF")).from_bytes(io.BytesIO(_ANY_ID + indexes))
         name, messages = root.package, root.message_type
-        for index in indexes:
+        for index in framing.message_indexes or ():
             name, messages = f"{name}.{messages[index].name}", messages[index].nested_type
-        return GetMessageClass(pool.FindMessageTypeByName(name.lstrip(".")))
+        kind: Any = GetMessageClass(pool.FindMessageTypeByName(name.lstrip(".")))
+        decode, layout = kind.FromString, _layout_of(kind)
+        if name.startswith(("google.protobuf.", "confluent.type.")):
+            return lambda body: _plain(decode(body))
+        return lambda body: _members(layout, decode(body))
 
-    def parse(body: io.BytesIO) -> object:
-        body.seek(0)  # the framing goes on to say which of the file's messages this is
-        (framing := SchemaId("PROTOBUF")).from_bytes(body)
-        return _plain(message_class(tuple(framing.message_indexes or ())).FromString(body.read()))
+    def parse(body: bytes) -> object:
+        # A count and as many indexes, as zigzag varints, say which of the file's messages this is.
+        end = 1 + body[0] // 2
+        if not body[:end].isascii():  # some take several bytes
+            SchemaId("PROTOBUF").from_bytes(stream := io.BytesIO(_ANY_ID + body))
+            end = stream.tell() - len(_ANY_ID)
+        return reader(body[:end])(body[end:])
 
-    return parse
+    return Parsers(parse, parse)
 
 
 def _plain(message: Any) -> Any:
@@ -57,11 +75,30 @@ def _plain(message: Any) -> Any:
             return json_format.MessageToDict(message)
     except (json_format.Error, DecodeError, ValueError, ArithmeticError):
         return Unreadable(f"an invalid {name}")
-    return {
-        field.name: _member(field, getattr(message, field.name))
-        for field in message.DESCRIPTOR.fields
-        if not field.has_presence or message.HasField(field.name)
-    }
+    return _members(_layout_of(message.__class__), message)
+
+
+@lru_cache(1000)
+def _layout_of(kind: Any) -> _Layout:
+    blank, fields = kind(), kind.DESCRIPTOR.fields
+    unsent = {f.name: _member(f, getattr(blank, f.name)) for f in fields if not f.has_presence}
+    return _Layout(
+        unsent, {f: (f.name, None if _is_plain(f) else partial(_member, f)) for f in fields}
+    )
+
+
+def _is_plain(field: Any) -> bool:
+    is_converted = field.type in (field.TYPE_FLOAT, field.TYPE_BYTES, field.TYPE_ENUM)
+    return not (field.is_repeated or field.message_type or is_converted)
+
+
+def _members(layout: _Layout, message: Any) -> dict[str, Any]:
+    members, fields = layout.unsent.copy(), layout.fields
+    for field, value in message.ListFields():
+        if found := fields.get(field):  # else it is an extension
+            name, convert = found
+            members[name] = convert(value) if convert else value
+    return members
 
 
 def _unpacked(packed: Any) -> Any:

@@ -4,7 +4,6 @@ RetryError means that it is away, SetupError that it refuses us, and LookupError
 itself that it has no such schema.
 """
 
-import io
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,7 +21,6 @@ _LAST_ID = 2**31 - 1
 _CONTEXT = re.compile(r":\.[^:]*:")  # how a subject starts, if it is not in the default context
 
 T = TypeVar("T")
-ParseBody = Callable[[io.BytesIO], object]  # from what follows a schema's id to plain values
 Request = Callable[..., Any]  # given a client, and perhaps a `fmt`, it gives the client's Schema
 
 

@@ -121,5 +121,7 @@ def _only(found: Observations, events: Mask) -> Observations:
 
 
 def _notes_at(notes: Notes, rows: Mask) -> Notes:
-    fields, texts = list(compress(notes.fields, rows)), list(compress(notes.texts, rows))
-    return Notes(notes.messages[rows], notes.at_ms[rows], notes.ts_ms[rows], fields, texts)
+    arrays = (column[rows] for column in notes[:-2])
+    return Notes._make(
+        [*arrays, list(compress(notes.keys, rows)), list(compress(notes.texts, rows))]
+    )

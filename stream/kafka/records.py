@@ -69,22 +69,34 @@ class Records:
         """-1 for a message that has no timestamp."""
         return floats([message.timestamp()[1] for message in self.messages])
 
+    @cached_property
+    def headers(self) -> list[Headers]:
+        found: list[Any] = []
+        rest = iter(self.messages)
+        while len(found) < len(self):
+            try:
+                found.extend(map(Message.headers, rest))  # keeps what came before a failure
+            except (UnicodeDecodeError, SystemError):  # a header's name is not UTF-8
+                self.messages[len(found)].set_headers([])  # the client cached a list with a hole
+                found.append(None)
+        return [own or () for own in found] if any(found) else [()] * len(self)
+
     def batch(self) -> Batch:
         return Batch(
             list(map(Message.value, self.messages)),
             self.times_ms,
             lambda: [message.key() for message in self.messages],
-            lambda: list(map(_headers, self.messages)),
+            lambda: self.headers,
             self.most_bytes,
         )
 
     def contents(self, index: int) -> Contents:
         message = self.messages[index]
-        return Contents(message.value(), message.key(), _headers(message), message.timestamp()[1])
+        return Contents(message.value(), message.key(), self.headers[index], message.timestamp()[1])
 
     def by_format(self) -> dict[bool, "Records"]:
         """Split by whether a message is marked as being in the native format."""
-        marked = [NATIVE in headers for headers in map(_headers, self.messages)]
+        marked = [NATIVE in headers for headers in self.headers] if any(self.headers) else []
         if not any(marked):
             return {False: self}
         pairs = list(zip(self.messages, marked, strict=True))
@@ -92,11 +104,3 @@ class Records:
             native: Records(self.topic, [message for message, mark in pairs if mark == native])
             for native in set(marked)
         }
-
-
-def _headers(message: Any) -> Headers:
-    try:
-        return message.headers() or ()
-    except (UnicodeDecodeError, SystemError):  # a header's name is not UTF-8
-        message.set_headers([])  # the client has cached a list with a hole in it
-        return ()

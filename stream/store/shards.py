@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from stream.errors import SetupError
 from stream.store.ledger import LEDGERS, Ledger, LedgerSize
 from stream.store.namespace import FORMAT, Namespace
+from stream.store.offsets import Position, Step
 from stream.store.partitions import Partition, identify, parse_partition
 from stream.store.scripts import OPEN_SHARD, READ_SHARD, Call
 
@@ -17,7 +19,9 @@ class Shard(NamedTuple):
     fingerprint: str | None
     format: int
     newest_ms: float  # the newest event's time; 0 before the first
+    stamp: str  # which changes whenever the next three do
     offsets: dict[Partition, int]  # the next to be applied
+    steps: dict[Partition, tuple[Step, ...]]  # where a window is partly written
     clocks_ms: dict[Partition, float]  # the newest record time before that offset
     items: int
     edits: int
@@ -54,12 +58,16 @@ def id_reaches(shards: Sequence[Shard], now_ms: float) -> dict[Ledger, IdReach]:
     return reaches
 
 
-def read_shards(namespace: Namespace) -> list[Shard]:
-    replies = READ_SHARD.run(namespace.connection, [Call(keys) for keys in namespace.keys.shards])
+def read_shards(namespace: Namespace, earlier: Sequence[Shard] = ()) -> list[Shard]:
+    """Offsets that have not changed since an `earlier` reading are not sent again."""
+    known = list(zip_longest(namespace.keys.shards, earlier))
+    calls = [Call(keys, [shard.stamp if shard else ""]) for keys, shard in known]
     shards = []
-    for keys, reply in zip(namespace.keys.shards, replies, strict=True):
+    for (keys, shard), reply in zip(
+        known, READ_SHARD.run(namespace.connection, calls), strict=True
+    ):
         try:
-            shards.append(_parse(reply))
+            shards.append(_parse(reply, shard))
         except ValueError as error:
             raise SetupError(f"{keys.state.decode()} is damaged: {error}") from None
     return shards
@@ -67,7 +75,13 @@ def read_shards(namespace: Namespace) -> list[Shard]:
 
 def parse_offsets(flat: list[bytes]) -> dict[Partition, int]:
     """From the fields and values of a shard's state."""
-    return {partition: int(text) for partition, text in _by_partition(flat, b"offset:").items()}
+    texts = _by_partition(flat, b"offset:")
+    return {partition: int(text.partition(b" ")[0]) for partition, text in texts.items()}
+
+
+def _parse_steps(flat: list[bytes]) -> dict[Partition, tuple[Step, ...]]:
+    texts = _by_partition(flat, b"offset:") if b" " in b"".join(flat[1::2]) else {}
+    return {p: Position.parse(text.decode()).steps for p, text in texts.items() if b" " in text}
 
 
 def _by_partition(flat: list[bytes], prefix: bytes) -> dict[Partition, bytes]:
@@ -78,16 +92,18 @@ def _by_partition(flat: list[bytes], prefix: bytes) -> dict[Partition, bytes]:
     }
 
 
-def _parse(reply: list[Any]) -> Shard:
-    flat, items, edits, damaged, *ledgers, due_ms, oldest_generation_ms = reply
+def _parse(reply: list[Any], earlier: Shard | None) -> Shard:
+    stamp, flat, items, edits, damaged, *ledgers, due_ms, oldest_generation_ms = reply
     texts = list(map(bytes.decode, flat))
     state = dict(zip(texts[::2], texts[1::2], strict=True))
     sizes = (LedgerSize(*(int(text or 0) for text in ledger)) for ledger in ledgers)
-    return Shard(
+    shard = Shard(
         fingerprint=state.get("model"),
         format=int(state.get("format", 1)),
         newest_ms=float(state.get("newest", 0)),
+        stamp=stamp.decode(),
         offsets=parse_offsets(flat),
+        steps=_parse_steps(flat),
         clocks_ms={p: float(text) for p, text in _by_partition(flat, b"clock:").items()},
         items=items,
         edits=edits,
@@ -99,6 +115,11 @@ def _parse(reply: list[Any]) -> Shard:
         due_ms=float(due_ms),
         oldest_generation_ms=float(oldest_generation_ms),
     )
+    if earlier and shard.stamp and shard.stamp == earlier.stamp:
+        return shard._replace(
+            offsets=earlier.offsets, steps=earlier.steps, clocks_ms=earlier.clocks_ms
+        )
+    return shard
 
 
 def applied_offsets(shards: Sequence[Shard]) -> dict[Partition, int]:

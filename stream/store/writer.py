@@ -1,7 +1,8 @@
-"""A folded window as calls to update_shard.lua, one for each shard."""
+"""A folded slice as calls to update_shard.lua, one for each shard."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from secrets import token_hex
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,19 +18,23 @@ from stream.store.namespace import Namespace
 from stream.store.notes import ShardNotes
 from stream.store.scripts import UPDATE_SHARD, Call, pack_model
 
+MOVED_ON = "Redis holds other offsets, settings or edits"
+
 _NO_NOTES = ShardNotes()
 
 
 class OffsetUpdates(Struct):
     """A shard's offsets, as columns. They are text, because Lua's numbers stop at 2^53."""
 
-    partitions: list[str]
-    expected: list[str]  # empty where the shard should have no offset yet
-    offsets: list[str]
-    clocks: list[float]
+    partitions: list[str] = []
+    expected: list[str] = []  # empty where the shard should have no offset yet
+    offsets: list[str] = []
+    clocks: list[float] = []
 
 
-class _Window(OffsetUpdates):
+class _Window(OffsetUpdates, kw_only=True):
+    stamp: str  # like no other, so that a reader can tell whether offsets have changed
+    clock: float  # the newest record time, by which ids are dated
     newest: float
     edited: float
     columns: dict[str, Sequence[Any]]
@@ -44,14 +49,15 @@ class Claims(NamedTuple):
 
 
 class Update(NamedTuple):
-    """A window's effect, with one row for each item, sorted by shard."""
+    """A slice's effect, with one row for each item, sorted by shard."""
 
-    entries: list[bytes]
-    shards: np.ndarray
-    columns: dict[str, Sequence[Any]]  # by the names that the script knows them by
-    claims: dict[Ledger, Claims]
-    newest_ms: float
-    notes: dict[int, ShardNotes]  # by shard
+    entries: list[bytes] = []
+    shards: np.ndarray = np.arange(0)
+    columns: dict[str, Sequence[Any]] = {}  # by the names that the script knows them by
+    claims: dict[Ledger, Claims] = {}
+    newest_ms: float = 0  # of its events
+    clock_ms: float = 0  # and of its window's records
+    notes: dict[int, ShardNotes] = {}  # by shard
 
 
 class Receipt(NamedTuple):
@@ -74,34 +80,17 @@ class Writer:
         """`edited_ms` has the time of each shard's last saved edit, and may change as time goes."""
         self._namespace = namespace
         self._edited_ms = edited_ms
+        self.fingerprint = fingerprint
         self._model = pack_model(model, fingerprint)
         self._damaged: dict[int, list[bytes]] = {}
 
-    def calls(self, update: Update, offsets: Mapping[int, OffsetUpdates]) -> dict[int, Call]:
-        """One for each shard in `offsets`."""
-        keys, rows = self._namespace.keys, _slices(update.shards)
-        claims = [_by_shard(update.claims.get(ledger)) for ledger in LEDGERS]
-        calls = {}
-        for shard, own in offsets.items():
-            columns = {name: column[rows[shard]] for name, column in update.columns.items()}
-            notes = update.notes.get(shard, _NO_NOTES)
-            window = _Window(
-                **asdict(own),
-                newest=update.newest_ms,
-                edited=self._edited_ms[shard],
-                columns=columns,
-                notes=notes,
-            )
-            entries = update.entries[rows[shard]]
-            if damaged := self._damaged.get(shard):  # so that a mended item gets its held updates
-                entries += set(damaged).difference(entries)
-            arguments = self._model, msgspec.msgpack.encode(window), *(c[shard] for c in claims)
-            generations = [keys.generation(shard, own.end_ms) for own in notes.generations]
-            calls[shard] = Call(keys.of_call(shard, entries) + generations, arguments)
-        return calls
+    @property
+    def damaged_shards(self) -> list[int]:
+        return [shard for shard, entries in self._damaged.items() if entries]
 
-    def send(self, calls: Mapping[int, Call]) -> Replies:
-        receipts, surprises = {}, {}
+    def send(self, update: Update, offsets: Mapping[int, OffsetUpdates]) -> Replies:
+        """Call each shard in `offsets`."""
+        calls, receipts, surprises = self._calls(update, offsets), {}, {}
         failure: Exception | None = None
         connection = self._namespace.connection
         for shard, reply in zip(
@@ -115,10 +104,34 @@ class Writer:
                     arrays = (np.frombuffer(part, SURPRISE) for part in found)
                     surprises[shard] = dict(zip(LEDGERS, arrays, strict=True))
                 case None:
-                    failure = failure or RetryError("Redis holds other offsets, settings or edits")
+                    failure = failure or RetryError(MOVED_ON)
                 case _:
                     failure = connection.translate(reply)
         return Replies(receipts, surprises, failure)
+
+    def _calls(self, update: Update, offsets: Mapping[int, OffsetUpdates]) -> dict[int, Call]:
+        keys, rows = self._namespace.keys, _slices(update.shards)
+        claims = [_by_shard(update.claims.get(ledger)) for ledger in LEDGERS]
+        calls, stamp = {}, token_hex(6)
+        for shard, own in offsets.items():
+            columns = {name: column[rows[shard]] for name, column in update.columns.items()}
+            notes = update.notes.get(shard, _NO_NOTES)
+            window = _Window(
+                **asdict(own),
+                stamp=stamp,
+                clock=update.clock_ms,
+                newest=update.newest_ms,
+                edited=self._edited_ms[shard],
+                columns=columns,
+                notes=notes,
+            )
+            entries = update.entries[rows[shard]]
+            if damaged := self._damaged.get(shard):  # so that a mended item gets its held updates
+                entries += set(damaged).difference(entries)
+            arguments = self._model, msgspec.msgpack.encode(window), *(c[shard] for c in claims)
+            generations = [keys.generation(shard, own.end_ms) for own in notes.generations]
+            calls[shard] = Call(keys.of_call(shard, entries) + generations, arguments)
+        return calls
 
 
 def _slices(sorted_shards: np.ndarray) -> list[slice]:

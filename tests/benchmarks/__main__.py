@@ -12,7 +12,7 @@ from tests.benchmarks.contenders import CONTENDERS, Servers
 SECTIONS = {
     section.__name__: section
     for section in (
-        consuming.peers, consuming.scale, consuming.features, consuming.latency,
+        consuming.peers, consuming.scale, consuming.features, consuming.latency, consuming.upkeep,
         shop.reported, shop.memory,
         serving.choosing, serving.snapshot, serving.refresh, serving.http, serving.loop,
         serving.commands, regret.simulation,
@@ -27,7 +27,6 @@ parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(
 parser.add_argument("--events", type=int, default=5_000_000)
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--patience", type=float, default=60, help="seconds; a slower peer runs once")
-parser.add_argument("--chart", type=Path, help="write the peers' chart to this SVG file")
 given = parser.parse_args()
 
 with (

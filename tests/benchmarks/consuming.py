@@ -9,59 +9,57 @@ from statistics import median
 
 import msgspec
 import numpy as np
+import psutil
 import redis
 from confluent_kafka import Producer
 
 from stream.local.process import Process, wait_for
-from tests.benchmarks import report
-from tests.benchmarks.contenders import PEERS, betastream, peer, race, two_consumers
+from tests.benchmarks import report, shop
+from tests.benchmarks.contenders import PEERS, betastream, one_worker, peer, race
 from tests.benchmarks.loads import Load, as_json, fill
 from tests.support import formats, oracle
 from tests.support.cluster import Cluster
 from tests.support.registry import Registry
 
-LOADS = {"hot": (1000, 0.0), "skewed": (100_000, 1.1), "wide": (1_000_000, 0.0)}
+LOADS = {
+    "hot": lambda brokers, events, _: fill(brokers, events, 1000),
+    "skewed": lambda brokers, events, _: fill(brokers, events, 100_000, 1.1),
+    "wide": lambda brokers, events, _: fill(brokers, events, 1_000_000),
+    "reported": lambda brokers, events, _: shop.fill(brokers, events // 2, keyed=True),
+    "Avro": lambda brokers, events, registry: shop.fill_avro(brokers, events // 2, registry),
+}
+# Quix is the slowest peer by far, and per-event Lua would only time fastavro.
+LEFT_OUT = {"reported": {"Quix Streams"}, "avro": {"Quix Streams", "per-event Lua"}}
 
 
 def peers(servers, given):
-    """Contenders take turns, so that a slow spell of the machine falls on all of them."""
-    results, rows = {}, []
-    for name, (items, zipf) in LOADS.items():
-        if name not in given.loads:
-            continue
-        load = fill(servers.brokers, given.events, items, zipf)
-        race(servers, load, "bare consume()")  # warms the broker up
-        runs = results[name] = {contender: [] for contender in given.contenders}
-        for _ in range(given.repeats):
-            for contender, its in runs.items():
-                if not its or given.events / report.speed(its) < given.patience:
-                    its.append(race(servers, load, contender))
-        for contender, its in runs.items():
-            cpu, memory, start = (median(run[i] for run in its) for i in (1, 2, 3))
-            ratio = report.speed(runs["betastream"]) / report.speed(its)
-            rows.append(
+    with Registry() as registry:
+        for name in given.loads:
+            runs = _turns(servers, LOADS[name](servers.brokers, given.events, registry), given)
+            rows = [
                 [
-                    name,
                     contender,
                     report.spread(its),
-                    f"{ratio:.2f}x",
-                    f"{cpu:.2f}",
-                    f"{memory:.0f}",
-                    f"{start:.1f}",
+                    f"{report.speed(runs['betastream']) / report.speed(its):.2f}x",
+                    f"{median(run.cpu_us for run in its):.2f}",
+                    f"{max(run.memory_mb for run in its):.0f}",
+                    f"{median(run.start_s for run in its):.1f}",
                 ]
-            )
-    headings = (
-        "Load",
-        "Contender",
-        "Thousand events/s",
-        "betastream is",
-        "CPU µs/event",
-        "Peak MB",
-        "Start s",
-    )
-    report.table(f"Draining {given.events:,} events", headings, rows)
-    if given.chart:
-        report.chart(results, given.chart)
+                for contender, its in runs.items()
+            ]
+            headings = "Thousand events/s", "betastream is", "CPU µs/event", "Peak MB", "Start s"
+            report.table(f"Draining the {name} load", ["Contender", *headings], rows)
+
+
+def _turns(servers, load, given):
+    """Contenders take turns, so that a slow spell of the machine falls on all of them."""
+    race(servers, load, "bare consume()")  # warms the broker up
+    runs = {name: [] for name in given.contenders if name not in LEFT_OUT.get(load.shape, ())}
+    for _ in range(given.repeats):
+        for contender, its in runs.items():
+            if not its or load.events / report.speed(its) < given.patience:
+                its.append(race(servers, load, contender))
+    return runs
 
 
 def scale(servers, given):
@@ -79,7 +77,7 @@ def scale(servers, given):
             race(servers, load, "betastream", check=False)
         p99_ms = np.percentile([end - start for start, end, _ in reads], 99) * 1000
         per_item = runs[0].redis_bytes / np.count_nonzero(load.wanted[3]) if items > 1000 else None
-        cpu, memory = median(run.cpu_us for run in runs), max(run.memory_mb for run in runs)
+        cpu, memory = median(run.cpu_us for run in runs), max(run.largest_mb for run in runs)
         rows.append(
             [
                 f"{events:,}",
@@ -96,7 +94,7 @@ def scale(servers, given):
         "Items",
         "Thousand events/s",
         "CPU µs/event",
-        "Peak MB",
+        "A worker's peak MB",
         "Redis bytes/item",
         "Reader's p99 ms",
     )
@@ -138,6 +136,7 @@ def features(servers, given):
         label, encode=as_json, events=events, partitions=4, contender="betastream", **options
     ):
         load = fill(servers.brokers, events, 1000, encode=encode, partitions=partitions)
+        load = load._replace(settings=options.pop("settings", ""))
         runs = [race(servers, load, contender, **options) for _ in range(given.repeats)]
         native[:] = native or runs
         rows.append(
@@ -162,7 +161,7 @@ def features(servers, given):
             measure(
                 name,
                 lambda *row, encode=encode: encode(event(*row)),
-                events // 20,
+                events if name == "json-schema" else events // 2,
                 settings=settings,
             )
         measure("RFC 3339 times, a context and a field that is not read", verbose, check=False)
@@ -170,18 +169,12 @@ def features(servers, given):
         with_id = with_field(lambda number, _: b',"event_id":"e-%d"}' % number)
         measure("An id on every event", with_id, events // 2)
         measure(
-            "Per-event Lua on those, without deduplication",
-            with_id,
-            events // 10,
-            contender="per-event Lua",
-        )
-        measure(
             "A cluster on every event",
             with_field(lambda _, item: b',"cluster":"c%d"}' % (item % 20)),
             check=False,
         )
         measure("Cases of an eight-node network", case, events // 5, settings=network, check=False)
-        measure("Two consumers", events=given.events, contender=two_consumers)
+        measure("One worker", contender=one_worker)
         measure("100 partitions", partitions=100)
         url = stack.enter_context(Cluster(servers.folder)).url
         load, run = measure("Redis Cluster (3 primaries, 3 replicas)", url=url, check=False)
@@ -197,30 +190,80 @@ def features(servers, given):
 def latency(servers, given, seconds=10):
     """10,000 events a second on 1,000 items. One in a hundred is a probe, which a reader awaits."""
     bare = peer(sys.executable, PEERS / "plain.py", "probe")
-    delays = {"betastream": [], "bare consumer": []}
+    delays, busy = {"betastream": [], "bare consumer": []}, {}
     for turn in range(1 + given.repeats):
         for name, contender in zip(delays, (betastream, bare), strict=True):
-            measured = _delays_ms(servers, contender, seconds)
+            measured, busy[name] = _delays_ms(servers, contender, seconds)
             delays[name] += measured if turn else []  # the first turn warms the broker's JIT up
-    rows = [[n, *(f"{ms:.1f}" for ms in np.percentile(d, [50, 99]))] for n, d in delays.items()]
+    rows = [
+        [name, *(f"{ms:.1f}" for ms in np.percentile(own, [50, 99])), f"{busy[name]:.0%}"]
+        for name, own in delays.items()
+    ]
     title = "From produce to visible in Redis, at 10,000 events/s"
-    report.table(title, ["", "Median ms", "p99 ms"], rows)
+    report.table(title, ["", "Median ms", "p99 ms", "Redis's CPU"], rows)
+
+
+def upkeep(servers, _, seconds=20):
+    """What an idle consumer costs Redis, and how long a killed one keeps its partitions."""
+    client = redis.Redis.from_url(servers.redis.url)
+
+    def traffic():
+        return sum(client.info("stats")[f"total_net_{way}_bytes"] for way in ("input", "output"))
+
+    load = fill(servers.brokers, 100_000, 1000, partitions=1000)
+    with _running(servers, betastream(servers, load)[0]):
+        time.sleep(seconds)  # until the backlog is in, and the items' metrics are left alone
+        before = traffic()
+        time.sleep(30)
+        rows = [
+            ["Redis's traffic with 1,000 idle partitions", f"{(traffic() - before) / 3e4:.0f} kB/s"]
+        ]
+    servers.brokers.create(topic := f"failover-{time.time_ns()}", 4)
+    for label, is_whole in ("a worker", False), ("a whole consumer", True):
+        pause_s = _pause_s(servers, topic, is_whole=is_whole)
+        rows.append([f"From a SIGKILL of {label} until all partitions move", f"{pause_s:.1f} s"])
+    report.table("Upkeep", ["", ""], rows)
+
+
+def _pause_s(servers, topic, *, is_whole):
+    command, namespace = betastream(servers, Load(topic, 0), flags=["--from=latest"])
+    client = redis.Redis.from_url(servers.redis.url)
+    producer = Producer({"bootstrap.servers": servers.brokers.hosts})
+    with _running(servers, command) as victim, _running(servers, command):
+        time.sleep(5)  # for the two to share the partitions
+        first = psutil.Process(victim.pid)
+        (first if is_whole else max(first.children(), key=lambda p: p.memory_info().rss)).kill()
+        killed = time.perf_counter()
+        for partition in range(4):
+            producer.produce(topic, b'{"item":"probe","reward":1}', partition=partition)
+        wait_for(lambda: client.hget(f"{namespace}:item:probe", "trials") == b"4", "the probes")
+        return time.perf_counter() - killed
+
+
+@contextmanager
+def _running(servers, command):
+    command = [part for part in command if part != "--until-caught-up"]
+    with Process(command, servers.folder / f"{time.time_ns()}.log") as process:
+        wait_for(lambda: "reading" in process.log.read_text(), "the consumer")
+        yield process
 
 
 def _delays_ms(servers, contender, seconds):
+    """Also gives the share of a core that Redis took, with the reader's part in it."""
     redis.Redis.from_url(servers.redis.url).flushall()
     servers.brokers.create(topic := f"latency-{time.time_ns()}", 4)
     command, namespace = contender(servers, Load(topic, seconds * 10_000))
-    command = [part for part in command if part != "--until-caught-up"]
-    with Process(command, servers.folder / f"{topic}.log") as process:
-        wait_for(lambda: "reading" in process.log.read_text(), "the consumer")
+    server = psutil.Process(servers.redis.pid)
+    with _running(servers, command):
         time.sleep(1)
         with _polling(servers.redis.url, f"{namespace}:item:probe") as reads:
+            server.cpu_percent()
             sent = _paced(servers.brokers.hosts, topic, seconds)
+            busy = server.cpu_percent() / 100
             wait_for(lambda: reads[-1][2] == len(sent), "the last probe")
     _, seen_at, counts = np.array(reads).T
     delays = seen_at[np.searchsorted(counts, np.arange(len(sent)) + 1)] - sent
-    return (delays[100:] * 1000).tolist()  # the first second opens connections
+    return (delays[100:] * 1000).tolist(), busy  # the first second opens connections
 
 
 def _paced(hosts, topic, seconds):

@@ -1,14 +1,17 @@
 """Each way of draining a topic into Redis, run as a process of its own and timed from outside."""
 
+import itertools
+import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +21,7 @@ import redis
 
 from stream.local.programs import jars, java
 from stream.local.servers import KAFKA_VERSION
+from tests.support.formats import SHOP_AVRO as AVRO
 from tests.support.released import released_code
 
 PEERS = Path(__file__).with_name("peers")
@@ -27,7 +31,8 @@ PEERS_PYTHON = Path(__file__).parents[2] / ".venv-peers" / "bin" / "python"
 class Run(NamedTuple):
     events_per_s: float  # from the assignment of partitions until all is in Redis
     cpu_us: float  # for each event, the contender's and Redis's together
-    memory_mb: float  # the contender's peak
+    memory_mb: float  # the peaks of the contender's processes, added up
+    largest_mb: float  # and the greatest of them
     start_s: float
     redis_bytes: int
     namespace: str
@@ -39,16 +44,16 @@ class Servers(NamedTuple):
     folder: Path
 
 
-def betastream(servers, load, settings="", url=None):
+def betastream(servers, load, url=None, flags=()):
     name = f"b{uuid.uuid4().hex[:9]}"  # as long as the default namespace
-    (file := servers.folder / "settings.toml").write_text(settings)
+    (file := servers.folder / "settings.toml").write_text(load.settings)
     where = (
         f"--kafka={servers.brokers.hosts}",
         f"--topic={load.topic}",
         f"--redis={url or servers.redis.url}",
     )
     options = f"--namespace={name}", f"--config={file}", "--port=0", "--until-caught-up"
-    return [sys.executable, "-m", "stream", "run", *where, *options], name
+    return [sys.executable, "-m", "stream", "run", *where, *options, *flags], name
 
 
 def released(servers, load):
@@ -58,16 +63,14 @@ def released(servers, load):
     return ["env", f"PYTHONPATH={code}", command[0], "-P", *command[1:]], name
 
 
-def two_consumers(servers, load):
-    """With a quick heartbeat, or the first would drain most of the load before it shared any."""
-    command, name = betastream(servers, load)
-    one = shlex.join([*command, "--kafka-option=heartbeat.interval.ms=100"])
-    return ["sh", "-c", f"{one} & {one} && wait $!"], name
+def one_worker(servers, load):
+    return betastream(servers, load, flags=["--workers=1"])
 
 
 def peer(*program):
     def command(servers, load):
         arguments = servers.brokers.hosts, load.topic, load.events, servers.redis.port
+        arguments += load.shape, json.dumps(AVRO)
         return [*(part() if callable(part) else part for part in program), *arguments], "peer"
 
     return command
@@ -76,6 +79,7 @@ def peer(*program):
 @cache
 def _class_path():
     libraries = jars(
+        "org.apache.avro:avro:1.12.1",
         f"org.apache.kafka:kafka-streams:{KAFKA_VERSION}",
         "redis.clients:jedis:7.5.3",
         "org.slf4j:slf4j-nop:1.7.36",
@@ -85,6 +89,7 @@ def _class_path():
 
 CONTENDERS = {
     "betastream": betastream,
+    "betastream, one worker": one_worker,
     "betastream 0.1.0": released,
     "bare consume()": peer(sys.executable, PEERS / "plain.py", "bare"),
     "per-event Lua": peer(sys.executable, PEERS / "plain.py", "lua"),
@@ -101,13 +106,27 @@ CONTENDERS = {
 }
 
 
-def _peak_mb(pid):
-    """Sampled until the process ends: rusage would count the memory that it was forked with."""
-    peak_kb = 0
-    while found := re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
-        peak_kb = int(found[1])
-        time.sleep(0.05)
-    return peak_kb * 1024 / 1e6
+def _family(process):
+    with suppress(psutil.NoSuchProcess):
+        return [process, *process.children(recursive=True)]
+    return []
+
+
+def _peaks_mb(process, ended):
+    """Of each of its processes. Sampled, as rusage would count the memory of their parents."""
+    peaks, family, turns = {}, [], itertools.count()
+    while not ended.wait(0.05):
+        family = family if next(turns) % 20 else _family(process)  # which is slow
+        for member in family:
+            with suppress(OSError, TypeError):
+                status = Path(f"/proc/{member.pid}/status").read_text()
+                peaks[member.pid] = int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6
+    return list(peaks.values())
+
+
+def _cpu_s(*processes):
+    """With that of their children, living or ended."""
+    return sum(sum(one.cpu_times()[:4]) for process in processes for one in _family(process))
 
 
 def race(servers, load, contender, check=True, **options):
@@ -127,16 +146,14 @@ def race(servers, load, contender, check=True, **options):
         ) as child,
     ):  # fmt: skip
         processes = psutil.Process(child.pid), psutil.Process(servers.redis.pid)
-        peak = ThreadPoolExecutor(1).submit(_peak_mb, child.pid)
+        peaks = ThreadPoolExecutor(1).submit(_peaks_mb, processes[0], over := threading.Event())
         for line in child.stdout:
             said.append(line)
             for mark in "reading", "caught up":
                 if mark in line and mark not in marks:
-                    marks[mark] = (
-                        time.perf_counter(),
-                        sum(sum(p.cpu_times()[:2]) for p in processes),
-                    )
-        memory_mb, status = peak.result(), child.wait()
+                    marks[mark] = time.perf_counter(), _cpu_s(*processes)
+        status = child.wait()
+        over.set()
     assert (status, len(marks)) == (0, 2), "".join(said)
 
     (began, cpu_before), (ended, cpu_after) = marks["reading"], marks["caught up"]
@@ -144,4 +161,5 @@ def race(servers, load, contender, check=True, **options):
     if check and contender != "bare consume()":
         load.check(servers.redis.url, namespace)
     speed, cpu_us = load.events / (ended - began), (cpu_after - cpu_before) / load.events * 1e6
-    return Run(speed, cpu_us, memory_mb, began - launched, used, namespace)
+    peaks_mb = peaks.result()
+    return Run(speed, cpu_us, sum(peaks_mb), max(peaks_mb), began - launched, used, namespace)

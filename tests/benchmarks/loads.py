@@ -1,6 +1,7 @@
 """Topics full of seeded events, and what Redis must hold once one has been read."""
 
 import uuid
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ class Load(NamedTuple):
     topic: str
     events: int
     wanted: np.ndarray | None = None  # alpha, beta, ts and trials, by item
+    shape: str = "rewards"  # or "reported", or "avro", for the peers
+    settings: str = ""  # for betastream
+    entry: Callable[[int], str] = "item:sku-{}".format
 
     def check(self, url, namespace):
         """Every item's hash, against the formula."""
@@ -27,7 +31,7 @@ class Load(NamedTuple):
         for page in np.array_split(items, len(items) // 20_000 + 1):
             pipeline = client.pipeline(transaction=False)
             for item in page.tolist():
-                pipeline.hmget(f"{namespace}:item:sku-{item}", "alpha", "beta", "ts", "trials")
+                pipeline.hmget(f"{namespace}:{self.entry(item)}", "alpha", "beta", "ts", "trials")
             found, wanted = np.array(pipeline.execute(), dtype=float).T, self.wanted[:, page]
             np.testing.assert_allclose(found[:2], wanted[:2], rtol=1e-9)
             np.testing.assert_array_equal(found[2:], wanted[2:])
@@ -50,9 +54,13 @@ def fill(brokers, events, items, zipf=0.0, encode=as_json, partitions=4, seed=0)
             producer.produce(topic, encode(*row), b"sku-%d" % row[1])
         assert producer.flush(120) == 0
 
+    return Load(topic, events, expected(items, chosen, rewards, times))
+
+
+def expected(items, chosen, rewards, times):
     first, last = np.full(items, times[-1]), np.zeros(items, int)
     np.minimum.at(first, chosen, times)
     np.maximum.at(last, chosen, times)
     kept, prior = np.exp(RATE * (last[chosen] - times)), np.exp(RATE * (last - first))
     shapes = [prior + np.bincount(chosen, kept * share, items) for share in (rewards, 1 - rewards)]
-    return Load(topic, events, np.array([*shapes, last, np.bincount(chosen, minlength=items)]))
+    return np.array([*shapes, last, np.bincount(chosen, minlength=items)])

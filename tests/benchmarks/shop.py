@@ -11,48 +11,74 @@ from confluent_kafka import Producer
 from stream.events.ids import new_decision_id
 from tests.benchmarks import report
 from tests.benchmarks.contenders import race
-from tests.benchmarks.loads import Load
-from tests.support import oracle
+from tests.benchmarks.loads import Load, expected
+from tests.support import formats, oracle
 from tests.support.direct import Direct
 
 ITEMS, CONTEXTS, CONVERTING, RESENT = 10_000, 20, 0.05, 0.01
+CONVERSION_MS, RESEND_MS = 60_000, 10_000  # the most by which each trails
 
 
-def whole(shown, _):
-    return shown, shown | {"kind": "conversion", "shown_ts": shown["ts"]}
+def whole(shown, _, ts):
+    return shown, shown | {"kind": "conversion", "shown_ts": shown["ts"], "ts": ts}
 
 
-def by_decision(shown, _):
-    return shown, {"kind": "conversion", "decision_id": shown["decision_id"], "ts": shown["ts"]}
+def by_decision(shown, _, ts):
+    return shown, {"kind": "conversion", "decision_id": shown["decision_id"], "ts": ts}
 
 
-def by_user(shown, user):
-    return shown | {"user": user}, {"kind": "conversion", "user": user, "ts": shown["ts"]}
+def by_user(shown, user, ts):
+    return shown | {"user": user}, {"kind": "conversion", "user": user, "ts": ts}
 
 
-def in_segments(shown, user):
+def in_segments(shown, user, ts):
     features = {"country": f"c{hash(user) % 10}", "device": f"d{hash(user) % 3}"}
-    return whole(shown | {"features": features}, user)
+    return whole(shown | {"features": features}, user, ts)
 
 
-def fill(brokers, impressions, shape):
-    """Gives the load, and its trials and successes. Each item belongs to one context."""
+def entry(item):
+    """Each item belongs to one context."""
+    return f"context:page-{item % CONTEXTS}:item:sku-{item}"
+
+
+def fill(brokers, impressions, shape=whole, encode=msgspec.json.encode, *, keyed=False):
+    """An impression a millisecond. The Reporter sends no key, but a peer with a store needs one."""
     rng, odds = np.random.default_rng(0), np.arange(1, ITEMS + 1) ** -1.1
-    items = rng.choice(ITEMS, impressions, p=odds / odds.sum()).tolist()
-    converts, resent = (rng.random(impressions) < share for share in (CONVERTING, RESENT))
+    items = rng.choice(ITEMS, impressions, p=odds / odds.sum())
+    converts = rng.random(impressions) < CONVERTING
+    times = int(time.time() * 1000) - impressions - CONVERSION_MS + np.arange(impressions)
+    decisions = list(map(new_decision_id, times.tolist()))
+
+    # Each message's impression, whether it is that one's conversion, and when it happened.
+    numbers = np.append(np.arange(impressions), np.flatnonzero(converts))
+    follows = np.arange(len(numbers)) >= impressions
+    happened = times[numbers] + follows * rng.integers(CONVERSION_MS, size=len(numbers))
+    resent = np.flatnonzero(rng.random(len(numbers)) < RESENT)
+    sent = np.append(happened, happened[resent] + rng.integers(RESEND_MS, size=len(resent)))
+    order = np.append(np.arange(len(numbers)), resent)[np.argsort(sent, kind="stable")]
+
     brokers.create(topic := f"shop-{uuid.uuid4().hex[:8]}", 4)
     options = {"linger.ms": 50, "compression.type": "zstd", "queue.buffering.max.messages": 0}
     producer = Producer({"bootstrap.servers": brokers.hosts, "log_level": 0, **options})
-    sent, first_ms = 0, int(time.time() * 1000) - impressions
-    for number, item in enumerate(items):
+    columns = numbers, items[numbers], times[numbers], follows, happened
+    rows = zip(*(column[order].tolist() for column in columns), strict=True)
+    for number, item, shown_ts, is_conversion, ts in rows:
         shown = {"kind": "impression", "item": f"sku-{item}", "context": f"page-{item % CONTEXTS}"}
-        shown |= {"decision_id": new_decision_id(first_ms + number), "ts": first_ms + number}
-        events = shape(shown, f"user-{number}")[: 1 + converts[number]] * (1 + int(resent[number]))
-        for event in events:
-            producer.produce(topic, msgspec.json.encode(event))
-        sent += len(events)
+        shown |= {"decision_id": decisions[number], "ts": shown_ts}
+        event = shape(shown, f"user-{number}", ts)[is_conversion]
+        producer.produce(topic, encode(event), entry(item) if keyed else None)
+        if number % 10_000 == 0:
+            producer.poll(0)
     assert producer.flush(120) == 0
-    return Load(topic, sent), (impressions, converts.sum())
+    wanted = expected(ITEMS, items, converts.astype(int), times)
+    return Load(topic, len(order), wanted, "reported", entry=entry)
+
+
+def fill_avro(brokers, impressions, registry):
+    encode = formats.avro(registry, formats.SHOP_AVRO)
+    settings = f"events.format = 'avro'\nevents.registry.url = '{registry.url}'"
+    load = fill(brokers, impressions, encode=encode, keyed=True)
+    return load._replace(shape="avro", settings=settings)
 
 
 def reported(servers, given):
@@ -63,13 +89,8 @@ def reported(servers, given):
         ("Attributed by decision", by_decision, "attribution.by = 'decision_id'"),
         ("Attributed by user", by_user, "attribution.by = 'user'"),
     ):
-        load, wanted = fill(servers.brokers, impressions, shape)
-        runs = [
-            race(servers, load, "betastream", check=False, settings=settings)
-            for _ in range(given.repeats)
-        ]
-        stored = oracle.stored(servers.redis.url, runs[-1].namespace).values()
-        assert tuple(sum(float(f[n]) for f in stored) for n in ("trials", "successes")) == wanted
+        load = fill(servers.brokers, impressions, shape)._replace(settings=settings)
+        runs = [race(servers, load, "betastream") for _ in range(given.repeats)]
         memory_mb, each = max(run.memory_mb for run in runs), runs[0].redis_bytes / impressions
         rows.append([label, report.spread(runs), f"{memory_mb:.0f}", f"{each:.0f}"])
     headings = "", "Thousand events/s", "Peak MB", "Redis bytes/impression"

@@ -11,8 +11,8 @@ import pytest
 from confluent_kafka import Producer
 
 from stream.kafka.brokers import Brokers
+from stream.kafka.fetcher import Fetcher
 from stream.kafka.history import read_topic
-from stream.kafka.subscription import Subscription
 from stream.local.process import wait_for
 from tests.support.rig import NO_DECAY
 
@@ -113,13 +113,13 @@ def test_no_partition_waits_for_anothers_backlog(rig):
     small_queue = Brokers(rig.kafka, {"queued.min.messages": 1000, "fetch.max.bytes": 1000})
 
     def all_have_begun():
-        for records in subscription.poll(100).records:
+        for records in fetcher.poll(100).records:
             for number, offset in zip(records.partitions, records.offsets, strict=True):
                 assert offset == read[number]
                 read[number] += 1
         return len(read) == len(partitions)
 
-    with closing(Subscription(small_queue, rig.namespace, rig.topics)) as subscription:
-        subscription.fetch(dict.fromkeys(partitions, 0))
+    starts = dict.fromkeys(partitions, 0)
+    with closing(Fetcher(small_queue, rig.namespace, starts, reset="error")) as fetcher:
         wait_for(all_have_begun, "every partition to be read")
     assert max(read.values()) < 150_000

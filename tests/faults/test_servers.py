@@ -57,7 +57,7 @@ def test_user_who_may_not_run_one_command_writes_nothing(direct, own_redis):
     with pytest.raises(Exception, match="may not run ZADD"):
         namespace.write([{"item": "a", "reward": 1}])
     assert admin.keys("*:item:*") == []
-    assert namespace.positions().offsets.min() == -1
+    assert namespace.positions().offsets.min() == 0
 
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "allkeys-lfu", "allkeys-random"])

@@ -8,7 +8,7 @@ import pytest
 
 from stream import RetryError
 from stream.clock import Clock
-from stream.consumer.loop import MAX_WINDOW_S, Loading, Loop, Reading
+from stream.consumer.loop import MAX_WINDOW_S, MIN_WINDOW_S, Loading, Loop, Orders, Reading
 from stream.consumer.recovery import Recovered
 from stream.kafka.fetcher import Poll
 from tests.support import oracle, traffic
@@ -16,15 +16,14 @@ from tests.support.direct import PARTITION, records_of
 
 
 class Log:
-    """One partition, in the place of a Subscription."""
-
-    owned, rebalances = frozenset([(PARTITION.topic, 0)]), 0
+    """One partition, in the place of a Fetcher."""
 
     def __init__(self):
         self.events, self.position, self.behind = [], None, 0
 
     def fetch(self, offsets):
-        self.position = offsets.get(PARTITION)
+        self.position = offsets[PARTITION]
+        return self
 
     def poll(self, limit):
         first = self.position
@@ -36,8 +35,8 @@ class Log:
     def backlog(self, _):
         return self.behind
 
-    def mirror(self, _):
-        pass
+    def close(self):
+        self.position = None
 
 
 class Bench:
@@ -46,14 +45,17 @@ class Bench:
     def __init__(self, store):
         self.store, self.log, self.now_s = store, Log(), 0
         self.gate, self.failure = threading.Event(), None
-        recovery = SimpleNamespace(load=self._load, deletions={})
+        recovery = SimpleNamespace(load=self._load)
         clock = Clock(lambda: self.now_s, lambda: time.time() * 1000)
-        self.loop = Loop(self.log, store.decoding, recovery, store.committer, store.metrics, clock)
+        self.loop = Loop(
+            self.log.fetch, store.decoding, recovery, store.committer, store.record, clock
+        )
+        self.loop.orders = Orders(1)
         self.gate.set()
         self.loop.turn()
 
-    def arrive(self, count):
-        self.log.events += traffic.rewards(count, seed=len(self.log.events))
+    def arrive(self, count, **shape):
+        self.log.events += traffic.rewards(count, seed=len(self.log.events), **shape)
         self.loop.turn()
 
     def verify(self):
@@ -62,10 +64,9 @@ class Bench:
         oracle.assert_equal(self.store.stored(), oracle.expected(self.log.events))
 
     def _load(self, _):
-        positions, session = self.store.positions(), self.store.session
-        return Recovered(
-            session._replace(check_topics=self._pass), positions, positions.offsets.clip(0)
-        )
+        session = self.store.session(check_topics=self._pass)
+        offsets = session.positions.offsets.clip(0)
+        return Recovered(session, session.positions.settle(offsets, offsets.max(axis=1)))
 
     def _pass(self):
         assert self.gate.wait(60)
@@ -101,7 +102,7 @@ def test_failed_write_voids_the_window_behind_it_and_both_are_read_again(bench):
     for _ in range(2):  # it waits out its backoff
         bench.loop.turn()
         assert (type(bench.loop.state), bench.log.position) == (Loading, None)
-    assert (bench.loop.trouble, bench.store.stored()) == ("Redis is away", {})
+    assert (bench.loop.progress.trouble, bench.store.stored()) == ("Redis is away", {})
     bench.now_s += 1
     bench.loop.turn()
     assert (type(bench.loop.state), bench.log.position) == (Reading, 0)
@@ -113,19 +114,20 @@ def test_rebalance_lets_the_write_under_way_end_and_drops_the_rest(bench):
     bench.arrive(100)
     bench.arrive(30)
     bench.gate.set()
-    bench.log.rebalances += 1
+    bench.loop.orders = Orders(2)
     bench.loop.turn()
     assert sum(int(fields["trials"]) for fields in bench.store.stored().values()) == 100
     bench.verify()
 
 
-def test_under_a_backlog_a_window_stays_open_until_its_time_is_up(bench):
+@pytest.mark.parametrize(("items", "open_s"), [(1, MIN_WINDOW_S), (50, MAX_WINDOW_S)])
+def test_under_a_backlog_a_window_stays_open_for_as_long_as_that_pays(bench, items, open_s):
     bench.log.behind = 10**6
-    bench.arrive(100)
-    bench.now_s += MAX_WINDOW_S * 0.9
-    bench.arrive(100)
+    bench.arrive(100, items=items)
+    bench.now_s += open_s * 0.9
+    bench.arrive(100, items=items)
     assert (bench.loop.state.writing, bench.loop.state.window.messages) == (None, 200)
-    bench.now_s += MAX_WINDOW_S * 0.2
+    bench.now_s += open_s * 0.2
     bench.loop.turn()
     assert bench.loop.state.window.messages == 0
     bench.verify()

@@ -3,6 +3,7 @@
 import json
 import tomllib
 import uuid
+from threading import Event
 
 import numpy as np
 from confluent_kafka import Message
@@ -15,7 +16,7 @@ from stream.consumer.dead_letters import DeadLetters
 from stream.consumer.decoding import Decoding
 from stream.consumer.exported import ExportedItems
 from stream.consumer.positions import Positions
-from stream.consumer.preparation import Commit
+from stream.consumer.tally import Bookkeeper
 from stream.consumer.window import Window
 from stream.events.times import to_ms
 from stream.kafka.records import Records
@@ -54,16 +55,19 @@ class Direct(Commands):
         self.metrics = ConsumerMetrics(self.registry, self.namespace, self.model, 1e6)
         exported = ExportedItems(self.store, self.model, 10, [])
         letters = DeadLetters(None, loaded)
-        self.committer = Committer(self.store, self.model, letters, self.metrics, exported, Clock())
-        self.edited_ms = [0] * 64
-        self.session = Session(
-            Writer(self.store, self.model, fingerprint, self.edited_ms), lambda: None
-        )
+        self.record = Bookkeeper(self.store.keys, self.metrics, exported, Clock()).record
+        self.committer = Committer(self.store, self.model, letters, self.record, Clock())
+        self.edited_ms, self.deletions = [0] * 64, {}
+        self.writer = Writer(self.store, self.model, fingerprint, self.edited_ms)
         self.decoding = Decoding(loaded)
         self.offset = 0
 
     def positions(self):
         return Positions([PARTITION], read_shards(self.store))
+
+    def session(self, positions=None, check_topics=lambda: None):
+        positions = positions or self.positions()
+        return Session(self.writer, positions, check_topics, lambda: self.deletions, Event())
 
     def write(self, events, first_offset=None, positions=None, record_ms=None):
         """One window."""
@@ -75,8 +79,10 @@ class Direct(Commands):
             for decoded in self.decoding.decode(records, to_ms()):
                 window.add(*decoded)
         assert not window.letters, window.letters[0].rejection
-        commit = Commit(window, positions or self.positions(), {}, every_shard=True)
-        self.committer.commit(self.committer.prepare(commit, self.session))
+        session = self.session(positions)
+        if (offsets := session.positions.offsets).min() < 0:
+            self.committer.begin(session, session.positions.settle(offsets.clip(0), window.ends))
+        self.committer.commit(session, window, checkpoint=True)
         self.offset = first + len(events)
         return self
 

@@ -18,6 +18,15 @@ AVRO = {
         {"name": "ts", "type": {"type": "long", "logicalType": "timestamp-millis"}},
     ],
 }
+SHOP_AVRO = {
+    "type": "record",
+    "name": "Event",
+    "fields": [
+        *({"name": name, "type": "string"} for name in ("kind", "item", "context", "decision_id")),
+        {"name": "ts", "type": (_TIME := {"type": "long", "logicalType": "timestamp-millis"})},
+        {"name": "shown_ts", "type": ["null", _TIME], "default": None},
+    ],
+}
 COMMON_PROTO = (
     'name: "common.proto" package: "shop" syntax: "proto3" message_type { name: "Extra" }'
 )
@@ -34,8 +43,8 @@ CLICK_PROTO = """
 """
 
 
-def avro(registry):
-    framing, schema = registry.register("AVRO", json.dumps(AVRO)), fastavro.parse_schema(AVRO)
+def avro(registry, schema=AVRO):
+    framing, schema = registry.register("AVRO", json.dumps(schema)), fastavro.parse_schema(schema)
 
     def encode(event):
         fastavro.schemaless_writer(body := io.BytesIO(), schema, event)

@@ -24,8 +24,9 @@ PROTOCOLS = {"classic": SHORT_SESSION, "kip-848": ("--kafka-option=group.protoco
 
 
 class Rig(Pipeline, Commands):
-    def __init__(self, *arguments, **options):
+    def __init__(self, *arguments, workers=2, **options):
         super().__init__(*arguments, **options)
+        self.workers = workers
         keep_after_fork(self)
         self.events = []  # what the oracle expects
         self.admin = AdminClient({"bootstrap.servers": self.kafka, "log_level": 0})
@@ -35,6 +36,9 @@ class Rig(Pipeline, Commands):
             "BETASTREAM_KAFKA": self.kafka,
             "BETASTREAM_TOPIC": self.topic,
         }
+
+    def start(self, *arguments, **options):
+        return super().start(f"--workers={self.workers}", *arguments, **options)
 
     def produce(self, messages, topic=None, **options):
         """Each is a dict of produce()'s arguments."""

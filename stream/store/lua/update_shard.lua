@@ -1,4 +1,4 @@
--- Apply one window to one shard: its items, ids, moments and offsets, all or none of them.
+-- Apply one slice of a window to one shard: its items, ids, moments and offsets, all or none of them.
 --
 -- ARGV[1]  scripts.py's pack_model
 -- ARGV[2]  MessagePack of writer.py's _Window, whose columns have a row for each of the first items
@@ -22,13 +22,12 @@ local function plan_offsets()
   if state[1] ~= model.fingerprint then return nil end
   if (tonumber(state[4]) or 0) < window.edited then return nil end -- edits come back first
 
-  local changes, clock = {}, tonumber(state[3]) or 0
+  local changes, clock = { 'stamp', window.stamp }, max(tonumber(state[3]) or 0, window.clock)
   for i, partition in ipairs(window.partitions) do
     if (state[4 + i] or '') ~= window.expected[i] then return nil end
     if window.offsets[i] ~= window.expected[i] then
       add_pair(changes, wanted[4 + i], window.offsets[i])
       add_pair(changes, 'clock:' .. partition, window.clocks[i])
-      clock = max(clock, window.clocks[i])
     end
   end
   if window.newest > (tonumber(state[2]) or 0) then add_pair(changes, 'newest', window.newest) end

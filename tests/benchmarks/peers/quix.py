@@ -11,7 +11,7 @@ from quixstreams.sinks import BatchingSink
 
 RATE = math.log(0.99) / 86_400_000
 
-hosts, topic, events, redis_port = sys.argv[1:]
+hosts, topic, events, redis_port = sys.argv[1:5]
 
 
 def update(event, state):
