@@ -183,7 +183,7 @@ class StoreMetrics(Collector):
         reaches = id_reaches(shards, to_ms())
         rows = [(name, reach.seconds) for name, reach in reaches.items()]
         yield _family("id_reach_seconds", "How far back no id is forgotten.", ["ledger"], rows)
-        rows = [(name, r.ids * BYTES_PER_ID / self._ledger_bytes) for name, r in reaches.items()]
+        rows = [(n, r.ids * BYTES_PER_ID[n] / self._ledger_bytes) for n, r in reaches.items()]
         yield _family("ledger_usage_ratio", "The share of its memory in use.", ["ledger"], rows)
         newest_s = max(shard.newest_ms for shard in shards) / 1000
         loss_s = max((loss.at_ms for loss in losses), default=0) / 1000

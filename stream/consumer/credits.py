@@ -7,7 +7,7 @@ from msgspec import DecodeError, json
 
 from stream.consumer.crediting import Credit
 from stream.errors import SetupError
-from stream.events.notes import CREDITED, Credited, Notes, encode
+from stream.events.notes import CREDITED, Credited, Notes, encode, lines
 from stream.events.observations import Observations
 from stream.events.reader import Reader
 from stream.events.verdicts import Verdicts
@@ -27,18 +27,18 @@ def messages_of(credits: Sequence[Credit], now_ms: float) -> Iterator[Contents]:
 def read_credits(reader: Reader, records: Records, now_ms: float) -> tuple[Observations, Verdicts]:
     """Each message is a conversion, and a note that it has been given."""
     found, verdicts = reader.read(batch := records.batch(), now_ms)
-    keys, texts = [], []
+    keys, credited = [], []
     for index, (key, headers) in enumerate(zip(batch.keys(), batch.headers(), strict=True)):
         try:
-            texts.append(text := dict(headers).get(_HEADER) or b"")
-            if _decode(text).context is None:
+            credited.append(_decode(dict(headers).get(_HEADER) or b""))
+            if credited[-1].context is None:
                 verdicts[index] = "unattributed"
             keys.append((key or b"").decode())
         except (DecodeError, UnicodeDecodeError):
             where = f"offset {records.offsets[index]} of topic {records.topic}"
             raise SetupError(f"{where} was not written by a betastream consumer") from None
     messages, kinds = np.arange(len(records)), np.full(len(records), CREDITED)
-    notes = Notes(messages, batch.record_ms, batch.record_ms, kinds, keys, texts)
+    notes = Notes(messages, batch.record_ms, batch.record_ms, kinds, keys, lines(credited))
     return found._replace(notes=notes), verdicts
 
 

@@ -1,17 +1,18 @@
 """From a window's notes to what each shard is to add."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
 
-from stream.events.notes import CONVERTED, SHOWN, Notes
+from stream.events.notes import SHOWN, Notes
 from stream.model.arrays import Floats, Ints, Mask
 from stream.model.parameters import Attribution
 from stream.store.keys import SHARDS
-from stream.store.notes import WAIT_MS, Generation, Looks, ShardNotes
+from stream.store.notes import WAIT_MS, NoteGroup
 from stream.store.offsets import ranks_of
 
 GENERATIONS_A_WINDOW = 4
@@ -46,42 +47,46 @@ class LoggedNotes(NamedTuple):
         return ranks_of(self.hashes, self.offsets)
 
     def where(self, mask: Mask) -> "LoggedNotes | None":
-        return self.take(np.flatnonzero(mask)) if mask.any() else None
+        if mask.all():
+            return self
+        rows = np.flatnonzero(mask)
+        return LoggedNotes._make(column[rows] for column in self) if len(rows) else None
 
-    def take(self, rows: Ints) -> "LoggedNotes":
-        return LoggedNotes._make(column[rows] for column in self)
 
-
-def fold_notes(rule: Attribution, notes: LoggedNotes) -> dict[int, ShardNotes]:
+def fold_notes(rule: Attribution, notes: LoggedNotes) -> dict[int, list[NoteGroup]]:
     """By shard. Within a shard, a kind and a generation, the notes keep their order."""
     span_ms = round(rule.window_s * 1000 / GENERATIONS_A_WINDOW)
     ends_ms = (notes.at_ms.astype(np.int64) // span_ms + 1) * span_ms
     groups = np.array([ends_ms, notes.kinds.view(np.uint32), notes.hashes % SHARDS])
     order = np.lexsort(groups)
-    notes, groups = notes.take(order), groups[:, order]
+    groups = groups[:, order]
     bounds = np.flatnonzero(np.diff(groups, prepend=-1, append=-1).any(axis=0)).tolist()
 
-    keys, texts, due_ms = notes.keys.tolist(), notes.texts.tolist(), notes.at_ms + WAIT_MS
     # A decision's impression is its own, whatever the producers' clocks say of their order.
-    ts_ms = notes.ts_ms if rule.by == "user" else np.zeros(len(keys))
-    folded: dict[int, ShardNotes] = {}
+    ts_ms = notes.ts_ms if rule.by == "user" else np.zeros(len(order))
+    folded: dict[int, list[NoteGroup]] = defaultdict(list)
     for first, end in pairwise(bounds):
-        (end_ms, _, shard), kind = groups[:, first].tolist(), str(notes.kinds[first])
-        own = folded.get(shard) or folded.setdefault(shard, ShardNotes())
-        own.generations.append(_generation(end_ms, kind, keys[first:end], texts[first:end]))
-        if kind in (SHOWN, CONVERTED):
-            looks: Looks = own.shown if kind == SHOWN else own.converted
-            looks.keys += keys[first:end]
-            looks.ts += ts_ms[first:end].tolist()
-            looks.due += due_ms[first:end].tolist()
+        (end_ms, kind, shard), rows = groups[:, first].tolist(), order[first:end]
+        columns = notes.keys[rows], notes.texts[rows], ts_ms[rows], notes.at_ms[rows] + WAIT_MS
+        group = NoteGroup(end_ms, chr(kind), *(column.tolist() for column in columns))
+        folded[shard].append(_by_key(group))
     return folded
 
 
-def _generation(end_ms: int, kind: str, keys: list[str], texts: list[bytes]) -> Generation:
-    """Each key's lines as one text."""
-    if len(set(keys)) < len(keys):
-        lines: dict[str, list[bytes]] = {key: [] for key in keys}
-        for key, text in zip(keys, texts, strict=True):
-            lines[key].append(text)
-        keys, texts = list(lines), list(map(b"\n".join, lines.values()))
-    return Generation(end_ms, [kind + key for key in keys], [f"{t.decode()}\n" for t in texts])
+def _by_key(group: NoteGroup) -> NoteGroup:
+    """With one row for each key."""
+    rows: dict[str, int] = dict(zip(group.keys, count()))
+    if len(rows) == len(group.keys):
+        return group
+    lines: dict[str, list[str]] = {key: [] for key in rows}
+    ts_ms, due_ms, pick = group.ts, group.due, min if group.kind == SHOWN else max
+    for row, key in enumerate(group.keys):
+        lines[key].append(group.texts[row])
+        if (last := rows[key]) != row:
+            ts_ms[last], due_ms[last] = (
+                pick(ts_ms[last], ts_ms[row]),
+                min(due_ms[last], due_ms[row]),
+            )
+    texts = list(map("".join, lines.values()))
+    times = ([column[row] for row in rows.values()] for column in (ts_ms, due_ms))
+    return NoteGroup(group.end_ms, group.kind, list(rows), texts, *times)

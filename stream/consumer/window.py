@@ -27,8 +27,8 @@ MAX_LETTERS = 10_000
 _BLOCK_ROWS = 50_000  # that are packed together
 # What Python takes for each, besides its text.
 _BYTES_A_NAME, _BYTES_A_CONTEXT, _BYTES_A_NOTE, _BYTES_A_LETTER = 130, 110, 250, 1000
-# Writing an item costs as much as reading about a dozen rows, and writing an id as much as two.
-_EFFORT_AN_ID, _EFFORT_A_NAME = 4, 100
+# In units of reading one row. An item's effort is ten times what it costs to write a busy one.
+_EFFORT_AN_ID, _EFFORT_A_NAME = 15, 1000
 
 T = TypeVar("T")
 

@@ -1,13 +1,15 @@
 """Which events attribution takes a note of, and which conversions it takes over."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from stream.events.fields import Fields, Kinds
-from stream.events.notes import CONVERTED, SHOWN, Converted, Notes, Shown, encode
+from stream.events.notes import CONVERTED, SHOWN, Converted, Notes, Shown, lines
 from stream.events.values import Values
-from stream.model.arrays import Floats
+from stream.model.arrays import Floats, Mask
 from stream.model.parameters import Attribution
 from stream.model.segments import Segment
 
@@ -46,34 +48,30 @@ class Attributing:
         contexts, decisions, events = (
             fields.names(name) or nothing for name in ("context", "decision_id", "event_id")
         )
-        usable = fields.verdicts.spared(fields.size) & np.array(list(map(bool, keys)))
-        is_placed = np.array(list(map(bool, contexts))) | (fields.times_ms("shown_ts") > 0)
-        is_whole = is_placed & np.array(list(map(bool, items)))
-        shown = np.flatnonzero(usable & self._kinds.impression).tolist()
+        usable = fields.verdicts.spared(fields.size) & _given(keys)
+        is_placed = _given(contexts) | (fields.times_ms("shown_ts") > 0)
+        is_whole = is_placed & _given(items)
+        is_shown = usable & self._kinds.impression
         converted = np.flatnonzero(usable & self._kinds.conversion & ~is_whole).tolist()
         fields.verdicts.update(dict.fromkeys(converted, "set_aside"))
 
         at, ts = (np.nan_to_num(ms).astype(np.int64).tolist() for ms in (at_ms, values.ts_ms))
         weights, segments = values.weights.tolist(), segments or nothing
         shares = (values.successes / np.maximum(values.weights, 1e-300)).tolist()
-        notes: list[Shown | Converted] = [
-            Shown(
-                at[i],
-                ts[i],
-                listed.get(i) or [items[i]],
-                contexts[i],
-                decisions[i],
-                weights[i],
-                segments[i],
-            )
-            for i in shown
-        ]
+        lists = [[item] for item in items]
+        for index, own in listed.items():
+            lists[index] = own
+        every = map(Shown, at, ts, lists, contexts, decisions, weights, segments)
+        notes: list[Shown | Converted] = list(compress(every, is_shown.tolist()))
         notes += [
             Converted(at[i], ts[i], shares[i], events[i], items[i] or None, contexts[i], weights[i])
             for i in converted
         ]
-        kinds = np.repeat([SHOWN, CONVERTED], [len(shown), len(converted)])
-        names = [str(keys[i]) for i in shown + converted]
-        messages = np.array(shown + converted, np.int64)
-        texts = list(map(encode, notes))
-        return Notes(messages, at_ms[messages], values.ts_ms[messages], kinds, names, texts)
+        kinds = np.repeat([SHOWN, CONVERTED], [len(notes) - len(converted), len(converted)])
+        messages = np.append(np.flatnonzero(is_shown), np.array(converted, np.int64))
+        names: list[Any] = list(map(keys.__getitem__, messages.tolist()))
+        return Notes(messages, at_ms[messages], values.ts_ms[messages], kinds, names, lines(notes))
+
+
+def _given(texts: Sequence[str | None]) -> Mask:
+    return np.frombuffer(bytes(map(bool, texts)), bool)

@@ -83,6 +83,7 @@ class Fields:
         self.verdicts = Verdicts()
         self._mapping = mapping
         self._columns = columns
+        self._names: dict[str, list[str | None]] = {}
 
     def __contains__(self, field: str) -> bool:
         return field in self._columns
@@ -97,13 +98,12 @@ class Fields:
         """Each message's item; and, by index, the items of those that list several."""
         listed: dict[int, list[str]] = {}
 
-        def one(index: int, value: object) -> str:
+        def one(index: int, value: object) -> str | None:
             if value is None:
-                if index not in exempt:
-                    self.reject(index, "item", "missing", "is missing")
-            elif not isinstance(value, list):
+                return None
+            if not isinstance(value, list):
                 return _name(value)
-            elif not value:  # as when a search shows no results
+            if not value:  # as when a search shows no results
                 self.verdicts.setdefault(index, "ignored")
             elif len(value) <= MAX_LISTED_ITEMS:
                 listed[index] = list(dict.fromkeys(map(_name, value)))
@@ -111,16 +111,21 @@ class Fields:
                 raise InputError(f"must list 1 to {MAX_LISTED_ITEMS:,} items, not {len(value):,}")
             return ""
 
-        return self._identifiers("item", _ShortText, one), listed
+        items = self._identifiers("item", _ShortText | None, one)
+        if all(items):
+            return items, listed
+        for index in [i for i, item in enumerate(items) if item is None and i not in exempt]:
+            self.reject(index, "item", "missing", "is missing")
+        return [item or "" for item in items], listed
 
     def names(self, field: str) -> list[str | None] | None:
         """An optional id, which an empty string leaves unset. None if no message has the field."""
-        if field not in self:
-            return None
-        read = _name if field in NAME_FIELDS else identifier
-        return self._identifiers(
-            field, _ShortText | None, lambda _, v: None if v in (None, "") else read(v)
-        )
+        if field in self and field not in self._names:
+            read = _name if field in NAME_FIELDS else identifier
+            self._names[field] = self._identifiers(
+                field, _ShortText | None, lambda _, v: None if v in (None, "") else read(v)
+            )
+        return self._names.get(field)
 
     def kinds(self) -> Kinds:
         if "kind" not in self:
@@ -156,12 +161,14 @@ class Fields:
         return ts_ms
 
     def _plain_numbers(self, field: str) -> Floats | None:
-        """The usual case, in which the field is absent throughout or a sound number throughout."""
+        """The usual case, in which the field is a sound number wherever it is present."""
         if field not in self:
             return np.full(self.size, np.nan)
         with suppress(struct.error):
             numbers = floats(self._columns[field])
             return numbers if (np.abs(numbers) <= _HUGE).all() else None
+        with suppress(msgspec.ValidationError):
+            return np.array(msgspec.convert(self._columns[field], list[_Number | None]), float)
         return None
 
     def _identifiers(self, field: str, usual: Any, one: One) -> Column:

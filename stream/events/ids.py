@@ -4,7 +4,9 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from hashlib import blake2b
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +22,8 @@ _UUID7 = re.compile(
     r"([0-9a-f]{8})-?([0-9a-f]{4})-?7[0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}", re.IGNORECASE
 )
 _IN_CONTEXT = "7c0e-bc0e"  # 26 bits that another UUID has only by rare chance
-_NONE = bytes(16)
 _IMPRESSION, _CONVERSION, _REVERSAL = 1, 2, 3
+_PREFIXES = "0", "1", "2", "3"
 
 
 class Tokens(NamedTuple):
@@ -37,30 +39,42 @@ def tokens_of(events: Texts | None, decisions: Texts | None, kinds: Kinds) -> To
         return None
     codes = (kinds.impression + 2 * kinds.conversion + 3 * kinds.reversal).tolist()
     nothing = [None] * len(codes)
-    rows = list(zip(codes, events or nothing, decisions or nothing, strict=True))
+    rows = partial(zip, codes, events or nothing, decisions or nothing, strict=True)
     ids = [
-        f"{code}{decision}"
+        _PREFIXES[code] + decision
         if decision and (code == _IMPRESSION or (code != _CONVERSION and not event))
         else event and f"{'r' if code == _REVERSAL else 'e'}{event}"
-        for code, event, decision in rows
+        for code, event, decision in rows()
     ]
     if not decisions:
         return Tokens(ids, None)
-    return Tokens(ids, [f"{code}{d}" if code == _CONVERSION and d else None for code, _, d in rows])
+    return Tokens(
+        ids, [f"{code}{d}" if code == _CONVERSION and d else None for code, _, d in rows()]
+    )
 
 
 def digests_of(tokens: Texts | None, names: Sequence[str | tuple[str, str]]) -> Digests:
     """An id holds for one item in one context. 0 stands for no id."""
     if not tokens:
         return np.zeros(len(names), np.uint64)
-    digests = [_digest(t, name) if t else _NONE for t, name in zip(tokens, names, strict=True)]
-    return np.frombuffer(b"".join(digests), "<u8")[::2]
+    has_id = np.fromiter(map(bool, tokens), bool, len(tokens))
+    pairs = [("", name) if isinstance(name, str) else name for name in compress(names, tokens)]
+    texts = [
+        f"{len(token)}:{len(context)}:{token}{context}{item}".encode()
+        for token, (context, item) in zip(filter(None, tokens), pairs, strict=True)
+    ]
+    digests = np.zeros(len(names), np.uint64)
+    digests[has_id] = _blake(texts)
+    return digests
 
 
-def _digest(token: str, name: str | tuple[str, str]) -> bytes:
-    context, item = ("", name) if isinstance(name, str) else name
-    text = f"{len(token)}:{len(context)}:{token}{context}{item}"
-    return blake2b(text.encode(), digest_size=16).digest()
+def _blake(texts: list[bytes]) -> Digests:
+    """Copies of one hasher take two thirds of the time that new ones do."""
+    copy, parts = blake2b(digest_size=16).copy, []
+    for text in texts:
+        (hasher := copy()).update(text)
+        parts.append(hasher.digest())
+    return np.frombuffer(b"".join(parts), "<u8")[::2]
 
 
 def new_decision_id(now_ms: float, *, in_context: bool = False) -> str:

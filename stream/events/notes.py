@@ -16,7 +16,8 @@ from stream.model.segments import Segment
 # A note is kept in the field that is named by one of these and then its key.
 SHOWN, CONVERTED, CREDITED = "s", "c", "d"
 
-encode = json.Encoder().encode
+_encoder = json.Encoder()
+encode = _encoder.encode
 
 
 class Shown(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -58,4 +59,8 @@ class Notes(NamedTuple):
     ts_ms: Floats
     kinds: np.ndarray  # SHOWN, CONVERTED or CREDITED
     keys: Sequence[str]
-    texts: Sequence[bytes]
+    texts: Sequence[str]  # each with its line's end
+
+
+def lines(notes: Sequence[Shown | Converted | Credited]) -> list[str]:
+    return list(map(bytes.decode, _encoder.encode_lines(notes).splitlines(keepends=True)))

@@ -12,7 +12,7 @@ from stream.events.cases import Cells
 from stream.events.dating import dated, event_times, record_times
 from stream.events.features import read_segments
 from stream.events.fields import Fields, Kinds
-from stream.events.ids import digests_of, tokens_of
+from stream.events.ids import Tokens, digests_of, tokens_of
 from stream.events.notes import Notes
 from stream.events.values import Values
 from stream.model.arrays import Floats, Ints, Mask
@@ -86,14 +86,16 @@ def observe(
         items, listed, segments, values._replace(ts_ms=own_ms), np.fmin(record_ms, now_ms)
     )
 
+    tokens = tokens_of(event_ids, decision_ids, kinds)
     if listed or cases or fields.verdicts:
         several: dict[int, Sequence[Name]] = {index: cells.names for index, cells in cases.items()}
         for index, its_items in listed.items():
             context = contexts and contexts[index]
             several[index] = [(context, item) for item in its_items] if context else its_items
         found = _expanded(found, several, np.flatnonzero(fields.verdicts.spared(fields.size)))
-    if tokens := tokens_of(event_ids, decision_ids, kinds):
-        ids, decisions = (digests_of(_at(column, found.messages), found.names) for column in tokens)
+        tokens = tokens and Tokens._make(_at(column, found.messages) for column in tokens)
+    if tokens:
+        ids, decisions = (digests_of(column, found.names) for column in tokens)
         found = found._replace(values=found.values._replace(ids=ids, decisions=decisions))
     found = found._replace(notes=notes, faults=faults)
     return _with_cases(found, cases) if cases else found
@@ -116,15 +118,21 @@ def _expanded(
     found: Observations, several: dict[int, Sequence[Name]], usable: Ints
 ) -> Observations:
     """From a row for each message to one for each name of each usable message."""
-    names = [several.get(index) or (found.names[index],) for index in usable.tolist()]
-    rows = np.repeat(usable, np.fromiter(map(len, names), np.int64, len(usable)))
+    rows, names = usable, _at(found.names, usable) or []
+    if several:
+        lists = [
+            several.get(index) or (name,)
+            for index, name in zip(usable.tolist(), names, strict=True)
+        ]
+        rows = np.repeat(usable, np.fromiter(map(len, lists), np.int64, len(usable)))
+        names = list(chain.from_iterable(lists))
     segments = _at(found.segments, rows)
     if segments and several:
         places = (np.arange(len(rows)) - rows.searchsorted(rows)).tolist()  # in the message's list
         segments = [s and s.shifted(place) for s, place in zip(segments, places, strict=True)]
     return Observations(
         messages=rows,
-        names=list(chain.from_iterable(names)),
+        names=names,
         clusters=_at(found.clusters, rows),
         segments=segments,
         adjusted={what: column[rows] for what, column in found.adjusted.items()},
@@ -148,4 +156,4 @@ def _without(column: Sequence[T] | None, mask: Mask) -> Sequence[T | None] | Non
 
 
 def _at(column: Sequence[T] | None, rows: Ints) -> list[T] | None:
-    return [column[row] for row in rows.tolist()] if column else None
+    return list(map(column.__getitem__, rows.tolist())) if column else None

@@ -4,7 +4,7 @@ A negative key counts back from the key before it, which keeps the text short.
 """
 
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from operator import attrgetter
 
 import numpy as np
@@ -14,16 +14,28 @@ from stream.model.arrays import Floats, Ints
 from stream.model.history import Buckets, History
 from stream.model.state import State
 
-_encode_lines = json.Encoder().encode_lines
 _decode = json.Decoder(list[float]).decode
 
 
 def texts_of(buckets: Buckets, size: int) -> list[str]:
     """One for each of `size` items. The buckets must be sorted by item."""
-    numbers = np.column_stack(buckets[1:]).ravel().tolist()
-    bounds = (3 * np.searchsorted(buckets.items, np.arange(size + 1))).tolist()
-    lines = _encode_lines([numbers[first:end] for first, end in pairwise(bounds)]).decode()
-    return lines.replace(".0,", ",").replace(".0]", "]")[1:-2].split("]\n[")
+    if not len(buckets.items):
+        return [""] * size
+    is_first, steps = np.diff(buckets.items, prepend=-1) > 0, np.diff(buckets.keys, prepend=0)
+    keys = np.where(is_first | (steps >= 0), buckets.keys, steps)
+    numbers = np.column_stack([keys, buckets.trials, buckets.successes]).ravel()
+    whole = numbers.clip(-(2**53), 2**53).astype(np.int64)
+    if (whole == numbers).all():  # the usual case, which is written three times as fast
+        text = json.encode(whole.tolist())
+    else:
+        text = json.encode(numbers.tolist()).replace(b".0,", b",").replace(b".0]", b"]")
+
+    # All is encoded as one list, in which the comma between two items then becomes a line's end.
+    letters = np.frombuffer(bytearray(text[1:-1]), np.uint8)
+    letters[np.flatnonzero(letters == ord(","))[2::3][is_first[1:]]] = ord("\n")
+    texts = np.full(size, "", object)
+    texts[buckets.items[is_first]] = letters.tobytes().decode().split("\n")
+    return list(texts.tolist())
 
 
 def history_of(states: Sequence[State]) -> History:

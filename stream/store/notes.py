@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct, field, msgpack
+from msgspec import Struct, msgpack
 
 from stream.errors import RetryError
 from stream.events.notes import CONVERTED, CREDITED, SHOWN
@@ -22,26 +22,15 @@ def topic_of(namespace: str) -> str:
     return f"{namespace}.attributed"
 
 
-class Generation(Struct):
+class NoteGroup(Struct):
+    """Notes of one kind for one generation of one shard, with a row for each key."""
+
     end_ms: int
-    fields: list[str]
+    kind: str
+    keys: list[str]
     texts: list[str]  # Redis's MessagePack has no binary type
-
-
-class Looks(Struct):
-    """For each key: the time of its newest conversion or oldest impression, and when it is due."""
-
-    keys: list[str] = []
-    ts: list[float] = []
-    due: list[float] = []
-
-
-class ShardNotes(Struct):
-    """What one window adds to one shard."""
-
-    generations: list[Generation] = []
-    converted: Looks = field(default_factory=Looks)
-    shown: Looks = field(default_factory=Looks)
+    ts: list[float]  # of the key's newest conversion, or its oldest impression
+    due: list[float]  # when to look at it
 
 
 class KeyNotes(NamedTuple):

@@ -5,9 +5,9 @@ from itertools import pairwise
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 from msgspec import Struct
+from msgspec.msgpack import encode
 from msgspec.structs import asdict
 
 from stream.errors import RetryError
@@ -15,12 +15,10 @@ from stream.model.parameters import Model
 from stream.store.keys import SHARDS
 from stream.store.ledger import LEDGERS, SURPRISE, Ledger
 from stream.store.namespace import Namespace
-from stream.store.notes import ShardNotes
+from stream.store.notes import NoteGroup
 from stream.store.scripts import UPDATE_SHARD, Call, pack_model
 
 MOVED_ON = "Redis holds other offsets, settings or edits"
-
-_NO_NOTES = ShardNotes()
 
 
 class OffsetUpdates(Struct):
@@ -32,13 +30,13 @@ class OffsetUpdates(Struct):
     clocks: list[float] = []
 
 
-class _Window(OffsetUpdates, kw_only=True):
+class _Slice(OffsetUpdates, kw_only=True):
     stamp: str  # like no other, so that a reader can tell whether offsets have changed
     clock: float  # the newest record time, by which ids are dated
     newest: float
     edited: float
     columns: dict[str, Sequence[Any]]
-    notes: ShardNotes
+    note_groups: int
 
 
 class Claims(NamedTuple):
@@ -57,7 +55,7 @@ class Update(NamedTuple):
     claims: dict[Ledger, Claims] = {}
     newest_ms: float = 0  # of its events
     clock_ms: float = 0  # and of its window's records
-    notes: dict[int, ShardNotes] = {}  # by shard
+    notes: dict[int, list[NoteGroup]] = {}  # by shard
 
 
 class Receipt(NamedTuple):
@@ -115,21 +113,21 @@ class Writer:
         calls, stamp = {}, token_hex(6)
         for shard, own in offsets.items():
             columns = {name: column[rows[shard]] for name, column in update.columns.items()}
-            notes = update.notes.get(shard, _NO_NOTES)
-            window = _Window(
+            notes = update.notes.get(shard, [])
+            head = _Slice(
                 **asdict(own),
                 stamp=stamp,
                 clock=update.clock_ms,
                 newest=update.newest_ms,
                 edited=self._edited_ms[shard],
                 columns=columns,
-                notes=notes,
+                note_groups=len(notes),
             )
             entries = update.entries[rows[shard]]
             if damaged := self._damaged.get(shard):  # so that a mended item gets its held updates
                 entries += set(damaged).difference(entries)
-            arguments = self._model, msgspec.msgpack.encode(window), *(c[shard] for c in claims)
-            generations = [keys.generation(shard, own.end_ms) for own in notes.generations]
+            arguments = self._model, encode(head), *(c[shard] for c in claims), encode(notes)
+            generations = [keys.generation(shard, own.end_ms) for own in notes]
             calls[shard] = Call(keys.of_call(shard, entries) + generations, arguments)
         return calls
 

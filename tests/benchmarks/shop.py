@@ -46,7 +46,7 @@ def fill(brokers, impressions, shape=whole, encode=msgspec.json.encode, *, keyed
     rng, odds = np.random.default_rng(0), np.arange(1, ITEMS + 1) ** -1.1
     items = rng.choice(ITEMS, impressions, p=odds / odds.sum())
     converts = rng.random(impressions) < CONVERTING
-    times = int(time.time() * 1000) - impressions - CONVERSION_MS + np.arange(impressions)
+    times = int(time.time() * 1000) - impressions - 2 * CONVERSION_MS + np.arange(impressions)
     decisions = list(map(new_decision_id, times.tolist()))
 
     # Each message's impression, whether it is that one's conversion, and when it happened.
@@ -61,12 +61,12 @@ def fill(brokers, impressions, shape=whole, encode=msgspec.json.encode, *, keyed
     options = {"linger.ms": 50, "compression.type": "zstd", "queue.buffering.max.messages": 0}
     producer = Producer({"bootstrap.servers": brokers.hosts, "log_level": 0, **options})
     columns = numbers, items[numbers], times[numbers], follows, happened
-    rows = zip(*(column[order].tolist() for column in columns), strict=True)
-    for number, item, shown_ts, is_conversion, ts in rows:
+    rows = zip(*(c[order].tolist() for c in columns), np.sort(sent).tolist(), strict=True)
+    for number, item, shown_ts, is_conversion, ts, sent_ms in rows:
         shown = {"kind": "impression", "item": f"sku-{item}", "context": f"page-{item % CONTEXTS}"}
         shown |= {"decision_id": decisions[number], "ts": shown_ts}
         event = shape(shown, f"user-{number}", ts)[is_conversion]
-        producer.produce(topic, encode(event), entry(item) if keyed else None)
+        producer.produce(topic, encode(event), entry(item) if keyed else None, timestamp=sent_ms)
         if number % 10_000 == 0:
             producer.poll(0)
     assert producer.flush(120) == 0

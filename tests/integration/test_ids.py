@@ -87,7 +87,7 @@ def test_id_takes_at_most_32_bytes(direct, own_redis):
 
 def trim(store, name, ids, kept_from_ms):
     sizes = [shard.ledgers[name] for shard in read_shards(store.store)]
-    ledger.trim(store.store, name, sizes, ids * ledger.BYTES_PER_ID, kept_from_ms)
+    ledger.trim(store.store, name, sizes, ids * ledger.BYTES_PER_ID[name], kept_from_ms)
     return sum(shard.ledgers[name].ids for shard in read_shards(store.store))
 
 

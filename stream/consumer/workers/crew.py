@@ -14,7 +14,7 @@ from stream.metrics import ConsumerMetrics
 
 PERIOD_S = 0.02
 MIRROR_S = 1.0
-ASK_S = 0.1  # how often to ask whether the other members have caught up too
+ASK_S = 0.25  # how often to ask whether the other members have caught up too
 STALLED_S = 60  # longer than all the timeouts that one turn of a loop can meet
 
 

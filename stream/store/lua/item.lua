@@ -33,11 +33,16 @@ end
 
 -- A table of the fields that the item has; one without events has no ts. Gives nil if the hash is
 -- damaged, and then true as well if it is gone although the index lists it, as after an eviction.
-local function read_item(key)
+local function read_item(key, entry)
   local found = stored_pairs(key)
   if found.err then
     if found.err:find('WRONGTYPE') then return nil end
     error(found)
+  end
+
+  if #found == 0 then
+    if call('ZSCORE', entries_key, entry or entry_of(key)) then return nil, true end
+    return found
   end
 
   -- Naming fields makes room for them at once, which is twice as fast as growing the table.
@@ -50,7 +55,6 @@ local function read_item(key)
     end
     item[name] = value
   end
-  if #found == 0 and call('ZSCORE', entries_key, entry_of(key)) then return nil, true end
   return is_sound(item) and item or nil
 end
 

@@ -10,21 +10,23 @@ local function lines_in(text)
   return (select(2, text:gsub('\n', '')))
 end
 
--- The notes of one generation. Gives how many were left out for lack of room.
-local function plan_generation(key, notes)
-  local stored, fields, refused = read_fields(key, notes.fields), {}, 0
-  for i, field in ipairs(notes.fields) do
-    local text = (stored[i] or '') .. notes.texts[i]
-    if #text > MAX_BYTES and field:sub(1, 1) == 'c' then
-      text, refused = stored[i] or '', refused + lines_in(notes.texts[i])
-    elseif #text > MAX_BYTES and field:sub(1, 1) == 's' then -- the oldest make room
-      local cut = text:find('\n', -MAX_BYTES, true)
-      text, refused = text:sub(cut + 1), refused + lines_in(text:sub(1, cut))
+-- Gives how many were left out for lack of room.
+local function plan_group(key, group)
+  local kind, keys, texts, names, fields, refused = group.kind, group.keys, group.texts, {}, {}, 0
+  for i = 1, #keys do names[i] = kind .. keys[i] end
+  local stored = read_fields(key, names)
+  for i = 1, #names do
+    local text = stored[i] and stored[i] .. texts[i] or texts[i]
+    if #text > MAX_BYTES and kind == 'c' then
+      text, refused = stored[i] or '', refused + lines_in(texts[i])
+    elseif #text > MAX_BYTES and kind == 's' then -- the oldest make room
+      local cut = find(text, '\n', -MAX_BYTES, true)
+      text, refused = sub(text, cut + 1), refused + lines_in(sub(text, 1, cut))
     end
-    fields[2 * i - 1], fields[2 * i] = field, text
+    fields[2 * i - 1], fields[2 * i] = names[i], text
   end
   plan_in_batches('HSET', key, fields)
-  plan({ 'ZADD', generations_key, notes.end_ms, notes.end_ms })
+  plan({ 'ZADD', generations_key, group.end_ms, group.end_ms })
   return refused
 end
 
@@ -34,33 +36,33 @@ local function plan_scores(key, comparison, scores)
   end
 end
 
--- Both arguments have the columns keys, ts and due.
-local function plan_looks(converted, shown)
-  local newest, due = {}, {}
-  for i, key in ipairs(converted.keys) do
-    add_pair(newest, converted.ts[i], key)
-    add_pair(due, converted.due[i], key)
-  end
-  for first = 1, #shown.keys, BATCH do
-    local keys = { unpack(shown.keys, first, min(first + BATCH - 1, #shown.keys)) }
-    for i, ts in ipairs(call('ZMSCORE', converted_key, unpack(keys))) do
-      local row = first + i - 1
-      if ts and tonumber(ts) >= shown.ts[row] then add_pair(due, shown.due[row], keys[i]) end
+local function plan_looks(group)
+  local keys, ts, newest, due = group.keys, group.ts, {}, {}
+  if group.kind == 'c' then
+    for i = 1, #keys do
+      add_pair(newest, ts[i], keys[i])
+      add_pair(due, group.due[i], keys[i])
+    end
+  elseif group.kind == 's' then
+    local converted = read_fields(converted_key, keys, 'ZMSCORE')
+    for i = 1, #keys do
+      local is_late = converted[i] and tonumber(converted[i]) >= ts[i]
+      if is_late then add_pair(due, group.due[i], keys[i]) end
     end
   end
   plan_scores(converted_key, 'GT', newest)
   plan_scores(due_key, 'LT', due)
 end
 
--- The generations' keys come last in KEYS.
-local function plan_notes(notes)
+-- Each group is one of notes.py's NoteGroup. The keys of their generations come last in KEYS.
+local function plan_notes(groups)
   check_type(due_key, 'zset')
   check_type(converted_key, 'zset')
   check_type(generations_key, 'zset')
-  local refused, before = 0, #KEYS - #notes.generations
-  for i, generation in ipairs(notes.generations) do
-    refused = refused + plan_generation(KEYS[before + i], generation)
+  local refused, before = 0, #KEYS - #groups
+  for i, group in ipairs(groups) do
+    refused = refused + plan_group(KEYS[before + i], group)
+    plan_looks(group)
   end
-  plan_looks(notes.converted, notes.shown)
   return refused
 end

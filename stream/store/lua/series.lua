@@ -19,31 +19,38 @@ end
 
 -- Without now_s the keys are not times, and only equal ones merge.
 local function merged(text, now_s)
-  local numbers, keys, trials, successes, key = cjson.decode('[' .. text .. ']'), {}, {}, {}, 0
+  local numbers, key = cjson.decode('[' .. text .. ']'), 0
+  local keys, count, rows = {}, 0, {} -- each bucket's sums are in `numbers`, at its first row
   for i = 1, #numbers, 3 do
     key = numbers[i] < 0 and key + numbers[i] or numbers[i]
-    local bucket = now_s and bucket_start(key, now_s) or key
-    if not trials[bucket] then keys[#keys + 1], trials[bucket], successes[bucket] = bucket, 0, 0 end
-    trials[bucket] = trials[bucket] + numbers[i + 1]
-    successes[bucket] = successes[bucket] + numbers[i + 2]
+    local start = now_s and bucket_start(key, now_s) or key
+    local row = rows[start]
+    if row then
+      numbers[row + 1] = numbers[row + 1] + numbers[i + 1]
+      numbers[row + 2] = numbers[row + 2] + numbers[i + 2]
+    else
+      count = count + 1
+      keys[count], rows[start] = start, i
+    end
   end
   table.sort(keys)
 
-  local rows, previous = {}, 0
-  for i = #keys, 1, -1 do
-    local n, s = trials[keys[i]], successes[keys[i]]
+  local texts, previous = {}, 0
+  for i = count, 1, -1 do
+    local row = rows[keys[i]]
+    local n, s = numbers[row + 1], numbers[row + 2]
     -- Whole numbers are the usual case, and print three times as fast.
     local whole = n % 1 == 0 and s % 1 == 0 and n + s < 1e15
-    rows[#rows + 1] = format(whole and '%d,%d,%d' or '%d,%.17g,%.17g', keys[i] - previous, n, s)
+    texts[count - i + 1] = format(whole and '%d,%d,%d' or '%d,%.17g,%.17g', keys[i] - previous, n, s)
     previous = keys[i]
   end
-  return table.concat(rows, ',') .. ' '
+  return table.concat(texts, ',') .. ' '
 end
 
--- The stored text with more buckets; nil if it is damaged.
+-- The stored text with more buckets, which are merged among themselves; nil if it is damaged.
 local function extended(stored, added, now_s)
-  local text = stored and stored .. ',' .. added or added
-  local head = text:find(' ', 1, true) or 0
+  if not stored then return added .. ' ' end
+  local text, head = stored .. ',' .. added, stored:find(' ', 1, true) or 0
   if #text <= SHORT or (head > SHORT and #text < 1.4 * head) then return text end
   local sound, result = pcall(merged, text, now_s)
   return sound and result or nil

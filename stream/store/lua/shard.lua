@@ -4,8 +4,9 @@
 -- the index in KEYS at which the items begin. docs/redis.md says what each key holds.
 
 local ENTRY_START = state_key:find('state:%d+$') -- all of a shard's keys have one prefix
-local BATCH = 1000 -- values in one command; unpack() fails at 8,000
+local BATCH = 4000 -- values in one command; unpack() fails at 8,000
 local call, tonumber, unpack = redis.call, tonumber, unpack
+local byte, find, sub = string.byte, string.find, string.sub
 local exp, floor, min, max, huge = math.exp, math.floor, math.min, math.max, math.huge
 
 local function stop(message, ...)
@@ -14,7 +15,7 @@ end
 
 -- The entry that an item's key names. A leading % marks one that keys.py has percent-encoded.
 local function entry_of(key)
-  if key:byte(ENTRY_START) ~= 37 then return key:sub(ENTRY_START) end
+  if byte(key, ENTRY_START) ~= 37 then return sub(key, ENTRY_START) end
   local function decoded(hex) return string.char(tonumber(hex, 16)) end
   return (key:sub(ENTRY_START + 1):gsub('%%(%x%x)', decoded))
 end
@@ -24,11 +25,14 @@ local function add_pair(list, first, second)
   list[n + 1], list[n + 2] = first, second
 end
 
--- The values of any number of a hash's fields.
-local function read_fields(key, fields)
+-- The values of any number of a hash's fields, or with ZMSCORE of a sorted set's members.
+local function read_fields(key, fields, verb)
+  verb = verb or 'HMGET'
+  if #fields == 0 then return {} end
+  if #fields <= BATCH then return call(verb, key, unpack(fields)) end
   local values = {}
   for first = 1, #fields, BATCH do
-    local found = call('HMGET', key, unpack(fields, first, min(first + BATCH - 1, #fields)))
+    local found = call(verb, key, unpack(fields, first, min(first + BATCH - 1, #fields)))
     for i = 1, #found do values[first + i - 1] = found[i] end
   end
   return values

@@ -12,9 +12,9 @@ local ids = ledger.ids
 for i, text in ipairs(read_fields(ledger.key, numbers)) do
   local at = 1
   while text and at < #text and struct_unpack('<I4', text, at + 8) < before_s do
-    at, ledger.ids = at + RECORD_BYTES, ledger.ids - 1
+    at, ledger.ids = at + ledger.record_bytes, ledger.ids - 1
   end
-  if at > 1 then put_bucket(ledger, numbers[i], text:sub(at)) end
+  if at > 1 then ledger.changed[numbers[i]] = text:sub(at) end
 end
 
 if ledger.ids < ids then
