@@ -102,7 +102,7 @@ class ConsumerMetrics(_Declarations):
         self.refused_cells = counter("refused_cells", "Updates of cells that found no room.")
         self.rebalances = counter("rebalances", "Assignments and revocations by the group.")
         self.retries = counter("retries", "Times that reading started over from Redis's offsets.")
-        self.workers = self._gauge("workers", "Processes that read and write.")
+        self.workers = self._gauge("workers", "Processes that have partitions to read.")
         self.replaced = counter("replaced_workers", "Workers that died or hung, and were replaced.")
         self.window_events = histogram("window_events", "Messages in a window.", _SIZES)
         self.window_seconds = histogram(

@@ -62,7 +62,9 @@ class Monitor:
             ends = self._brokers.ends(self._brokers.partitions(self._topics))
         with self._attempting("redis"):
             shards = self._read_store(ends or {})
-        self._metrics.lag = self._lag(ends or {})
+        self._metrics.lag = lag = self._lag(ends or {})
+        if ends and shards:
+            self.crew.note_lag(sum(lag.values()), sum(ends[partition] for partition in lag))
         self._metrics.up = {server: server not in self.troubles for server in ("redis", "kafka")}
         with self._attempting("upkeep"):
             if shards and ends and self.crew.has_loaded:

@@ -20,6 +20,7 @@ from stream.consumer.tally import Bookkeeper, Tally
 from stream.consumer.workers.capacity import default_workers
 from stream.consumer.workers.child import Child
 from stream.consumer.workers.crew import Crew, Until
+from stream.consumer.workers.pace import Pace
 from stream.consumer.workers.worker import Worker
 from stream.errors import RetryError, SetupError
 from stream.kafka.ends import EndOffsets
@@ -70,13 +71,13 @@ class Service:
         exported = ExportedItems(namespace, model, settings.metrics.busiest, _watched(settings))
         self._books = Bookkeeper(namespace.keys, metrics, exported, clock)
         count = options.workers or default_workers(len(partitions))
-        metrics.workers.set(count)
         children = [
             Child(settings, first.edit_log, self._record, metrics.replaced.inc, clock)
             for _ in range(count - 1)
         ]
         membership = Membership(brokers, name, first.topics)
-        self._crew = Crew(membership, first.loop, children, metrics, clock)
+        pace = None if options.workers else Pace()
+        self._crew = Crew(membership, first.loop, children, pace, metrics, clock)
         self._monitor = Monitor(settings, first, self._crew, exported, metrics.store, clock)
         self._tasks: dict[str, Task] = {"monitor": self._monitor.run}
         self._tasks |= {f"worker {n}": child.run for n, child in enumerate(children, 2)}

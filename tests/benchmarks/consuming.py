@@ -255,7 +255,7 @@ def _delays_ms(servers, contender, seconds):
     command, namespace = contender(servers, Load(topic, seconds * 10_000))
     server = psutil.Process(servers.redis.pid)
     with _running(servers, command):
-        time.sleep(1)
+        time.sleep(1 if contender is not betastream else 8)  # until it has settled on one worker
         with _polling(servers.redis.url, f"{namespace}:item:probe") as reads:
             server.cpu_percent()
             sent = _paced(servers.brokers.hosts, topic, seconds)

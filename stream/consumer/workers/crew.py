@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stream.clock import Clock
 from stream.consumer.loop import Loop, Offsets, Orders, Progress
 from stream.consumer.workers.child import Child
+from stream.consumer.workers.pace import Pace
 from stream.errors import RetryError
 from stream.kafka.membership import Membership
 from stream.metrics import ConsumerMetrics
@@ -33,9 +34,12 @@ class Crew:
         membership: Membership,
         first: Loop,
         children: Sequence[Child],
+        pace: Pace | None,
         metrics: ConsumerMetrics,
         clock: Clock,
     ) -> None:
+        """With a `pace`, the first worker takes all the partitions for as long as it keeps up."""
+        self._pace = pace
         self.size = 1 + len(children)
         self.has_loaded = self.has_caught_up = False
         self._membership, self._metrics, self._clock = membership, metrics, clock
@@ -70,6 +74,13 @@ class Crew:
         """Have every worker load its offsets again, unless they were told to since it was seen."""
         if all(progress.number == self._number for progress in seen):
             self._deal(cause)
+
+    def note_lag(self, lag: int, ends: int) -> None:
+        if self._pace and self._children and self._rebalances:
+            before = self._pace.needs_all
+            self._pace.note(self._clock.monotonic_s(), lag, ends)
+            if self._pace.needs_all != before:
+                self._deal(None)
 
     def run(self, until: Until | None, stop: threading.Event) -> None:
         self._until = until
@@ -120,8 +131,10 @@ class Crew:
             if not self._rebalances:
                 self._first.orders = Orders(self._number, None, cause)
                 return
+            active = self.size if not self._pace or self._pace.needs_all else 1
+            self._metrics.workers.set(min(active, len(owned)))
             for index, worker in enumerate(self._workers):
-                share = frozenset(owned[index :: self.size])
+                share = frozenset(owned[index::active] if index < active else ())
                 worker.orders = Orders(self._number, share, cause, until)
 
     def _written(self) -> Offsets:
