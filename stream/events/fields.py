@@ -47,6 +47,8 @@ _KIND_CODES = {kind: code for code, kind in enumerate([*Kinds._fields, "reward",
 
 def identifier(value: object, field: str = "") -> str:
     """An id as text, so that 42, 42.0 and "42" are one. An error starts with `field`."""
+    if type(value) is str and value.isascii() and 0 < len(value) <= MAX_ID_BYTES:
+        return value
     if isinstance(value, float) and is_whole(value):
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, str | Integral):

@@ -18,9 +18,7 @@ from stream.events.times import EARLIEST_EPOCH_S
 Digests = NDArray[np.uint64]
 Texts = Sequence[str | None]
 
-_UUID7 = re.compile(
-    r"([0-9a-f]{8})-?([0-9a-f]{4})-?7[0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}", re.IGNORECASE
-)
+_UUID7 = re.compile(r"(x{8})-?(x{4})-?7x{3}-?[89abAB]x{3}-?x{12}".replace("x", "[0-9a-fA-F]"))
 _IN_CONTEXT = "7c0e-bc0e"  # 26 bits that another UUID has only by rare chance
 _IMPRESSION, _CONVERSION, _REVERSAL = 1, 2, 3
 _PREFIXES = "0", "1", "2", "3"

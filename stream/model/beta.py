@@ -8,12 +8,13 @@ from statistics import NormalDist
 import numpy as np
 
 from stream.errors import InputError
-from stream.model.arrays import Floats
+from stream.model.arrays import Floats, Ints
 from stream.model.parameters import Prior
 
 LEVEL = 0.95
 
 _LARGE_SHAPE = 300  # from which the approximation is within 0.00002 of the exact probability
+_FEW = 50  # quantiles, which take less time than ruling any out would
 _FAR = 600  # log-odds beyond which a rate underflows
 _EMPTY_TAIL = 30  # minus the log of a probability that counts as none
 
@@ -47,6 +48,22 @@ def cumulative(alpha: Floats, beta: Floats, rate: Floats) -> Floats:
     root, of_a, of_b = np.cbrt(x / (1 - x) * b / a), 1 / (9 * a), 1 / (9 * b)
     shares[large] = ndtr((root * (1 - of_b) - (1 - of_a)) / np.sqrt(of_a + root * root * of_b))
     return shares
+
+
+def contenders(alpha: Floats, beta: Floats, shares: Floats, count: int) -> Ints:
+    """The indexes among which the `count` highest of these quantiles are, in rising order.
+
+    A quantile takes seven times as long as a probability. So a few likely ones set a bar, and
+    the probability of being below that bar rules most of the others out.
+    """
+    from scipy.special import ndtri
+
+    if len(alpha) <= count + _FEW:
+        return np.arange(len(alpha))
+    guesses = mean(alpha, beta) + np.sqrt(variance(alpha, beta)) * ndtri(shares)
+    likely = np.argpartition(-guesses, count + 2)[: count + 3]
+    bar = np.sort(quantile(alpha[likely], beta[likely], shares[likely]))[-count] * (1 - 1e-9)
+    return np.flatnonzero(cumulative(alpha, beta, np.full(len(alpha), bar)) <= shares + 1e-4)
 
 
 def rate_of(log_odds: Floats) -> Floats:

@@ -110,11 +110,6 @@ def leaders(model: Model, records: Sequence[Record], at_ms: float, count: int) -
     """The best `count` by the interval's lower end, so that a long idle item does not lead."""
     alpha, beta = steady_shapes(model, records, at_ms)
     tail = (1 - distribution.LEVEL) / 2
-    # Quantiles are slow. By Markov's inequality a lower end is at most mean / (1 - tail), so
-    # only items whose bound reaches the lower ends of the best means can be among the leaders.
-    bound = distribution.mean(alpha, beta) / (1 - tail)
-    likely = np.argsort(-bound)[:count]
-    bar = distribution.quantile(alpha[likely], beta[likely], tail).min(initial=1)
-    rivals = np.flatnonzero(bound >= bar)
+    rivals = distribution.contenders(alpha, beta, np.full(len(records), tail), count)
     lower = distribution.quantile(alpha[rivals], beta[rivals], tail)
     return [records[i] for i in rivals[np.argsort(-lower, kind="stable")[:count]]]

@@ -14,7 +14,7 @@ from stream.model.belief import Belief
 from stream.model.beta import rate_of
 from stream.model.payoffs import Payoffs
 
-_CELL_ERROR = 3e-4  # as a share of the probability being found
+_CELL_ERROR = 2e-3  # a bound, as a share of the probability being found; the error is far less
 _NEGLIGIBLE = 1e-5  # a probability below this gets no more precision
 _MAX_ROUNDS = 40
 _SPLITS = 4  # of a coarse cell

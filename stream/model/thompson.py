@@ -4,6 +4,7 @@ Draws are compared as log-odds. As rates, those of Beta(0.1, 0.1) round to exact
 eighty, and the ties would all go to whichever item is listed first.
 """
 
+from functools import partial
 from hashlib import blake2b
 
 import numpy as np
@@ -12,10 +13,15 @@ from numpy.typing import NDArray
 
 from stream.model.arrays import Floats, Ints
 from stream.model.belief import Belief
-from stream.model.beta import quantile
+from stream.model.beta import contenders, quantile
 from stream.model.payoffs import Payoffs
 
 _UNDERFLOWS = 0.05  # a gamma variate of a smaller shape can come out as zero
+
+# As arrays, since NumPy takes longer to convert a Python integer than to use it on a few items.
+_bits = partial(np.array, dtype=np.uint64)
+_MIXING = (_bits(30), _bits(0xBF58476D1CE4E5B9)), (_bits(27), _bits(0x94D049BB133111EB))
+_LAST_SHIFT, _SPARE_BITS = _bits(31), _bits(12)
 
 Hashes = NDArray[np.uint64]
 
@@ -45,12 +51,18 @@ def rankings(
     payoffs: Payoffs | None = None,
 ) -> Ints:
     """For each round, the indexes of the top `k`. Uniform rounds give each item its share."""
-    scores = sample(rng, belief, rounds)
-    if payoffs:
-        scores = payoffs.standings(scores)
+    return ranked(rng, sample(rng, belief, rounds), k, min_share, payoffs)
+
+
+def ranked(
+    rng: Generator, draws: Floats, k: int, min_share: float, payoffs: Payoffs | None
+) -> Ints:
+    """As `rankings`, for rounds that `sample` has drawn. It may change them."""
+    scores = payoffs.standings(draws) if payoffs else draws
     if min_share:
-        uniform = rng.random(rounds) < min_share * len(belief)
-        scores[uniform] = rng.random((int(uniform.sum()), len(belief)))
+        rounds, items = scores.shape
+        uniform = rng.random(rounds) < min_share * items
+        scores[uniform] = rng.random((int(uniform.sum()), items))
     return _top(scores, k)
 
 
@@ -68,14 +80,20 @@ def stable_ranking(
     users the shares are those of `rankings`.
     """
     seed = hashes([user])
-    shares = _uniform(items ^ seed)
-    if min_share and _uniform(seed)[0] < min_share * len(items):
-        scores = shares
-    else:
-        point = shares, *belief.shapes_at(_uniform(~items ^ seed))
-        scores = payoffs.standings(_log_odds_at(*point)) if payoffs else _scores_at(*point)
-    ranking: Ints = _top(scores[np.newaxis], k)[0]
-    return ranking
+    shares, answers = _uniform(items ^ seed)
+    if min_share and _uniform(seed)[0] < min_share * len(belief):
+        return _top(shares, k)
+    alpha, beta = belief.shapes_at(answers)
+    if payoffs:
+        return _top(payoffs.standings(_log_odds_at(shares, alpha, beta)), k)
+    rivals = contenders(alpha, beta, shares, k)
+    return rivals[_top(_scores_at(shares[rivals], alpha[rivals], beta[rivals]), k)]
+
+
+def item_hashes(items: list[str]) -> Hashes:
+    """Two for each item, as `stable_ranking` takes them: for its rate, and for its answer."""
+    own = hashes([f"item {item}" for item in items])
+    return np.stack([own, ~own])
 
 
 def with_min_share(probability: float, items: int, min_share: float) -> float:
@@ -103,14 +121,13 @@ def _log_odds_at(shares: Floats, alpha: Floats, beta: Floats) -> Floats:
 
 def _uniform(bits: Hashes) -> Floats:
     """SplitMix64's finaliser, then the top 52 bits as a number strictly between 0 and 1."""
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
-    shares: Floats = (((bits ^ bits >> 31) >> 12) + 0.5) / 2**52
+    for shift, factor in _MIXING:
+        bits = (bits ^ bits >> shift) * factor
+    shares: Floats = (((bits ^ bits >> _LAST_SHIFT) >> _SPARE_BITS) + 0.5) * 2.0**-52
     return shares
 
 
 def _top(scores: Floats, k: int) -> Ints:
-    if k == 1:
-        best: Ints = scores.argmax(axis=1)[:, np.newaxis]
-        return best
-    return np.argsort(-scores, axis=1)[:, :k]
+    """Along the last axis."""
+    best: Ints = scores.argmax(-1, keepdims=True) if k == 1 else np.argsort(-scores)[..., :k]
+    return best

@@ -82,8 +82,11 @@ class AsyncClient:
     ) -> Choice:
         """As `Client.choose`. A light choice is made at once, as a thread would cost it more."""
         chooser, given = self.chooser, as_tuple(items)
-        prepare = partial(chooser.prepare, given, context, cluster)
-        prepared = await run_in(self._pool(given, context), prepare)
+        prepare, pool = (
+            partial(chooser.prepare, given, context, cluster),
+            self._pool(given, context),
+        )
+        prepared = await run_in(pool, prepare) if pool else prepare()
         if isinstance(prepared, Query):
             try:
                 reading = asyncio.wrap_future(chooser.request(prepared))
@@ -91,10 +94,10 @@ class AsyncClient:
             except TimeoutError:
                 snapshot = None
             resume = partial(chooser.prepare_from, snapshot, prepared, given, cluster)
-            prepared = await run_in(self._pool(given, context), resume)
+            prepared = await run_in(pool := self._pool(given, context), resume)
         if user is not None:
             await self._load_scipy()
-        pool = self._pool(given, context) or (self._light_choices if probability else None)
+        pool = pool or (self._light_choices if probability else None)
         how = k, min_share, user, probability, values, costs, features, holdout, control
         return await run_in(pool, partial(chooser.draw, prepared, *how))
 

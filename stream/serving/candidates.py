@@ -37,6 +37,7 @@ class Candidates:
         self.unseen = unseen
         self._beliefs = beliefs
         self._drawn: dict[tuple[int, float], list[list[int]]] = {}
+        self._unranked: list[Floats] = []  # rounds for payoffs, which may differ at every choice
         self._rounds = 1
         self.segments: dict[tuple[object, Features], Candidates] = {}  # by fit and known features
         self._ranks: dict[tuple[int, bytes], Floats] = {}
@@ -55,26 +56,34 @@ class Candidates:
         return self._draw(rng, k, min_share)
 
     def _draw(self, rng: Generator, k: int, min_share: float) -> list[int]:
-        """A call into NumPy costs more than its draws, so they are made in growing batches."""
         try:
             return self._drawn[k, min_share].pop()
         except (KeyError, IndexError, TypeError):
             self._check(k, min_share)
-        batch = thompson.rankings(rng, self._beliefs, self._rounds, k, min_share)
-        self._rounds = min(4 * self._rounds, _BATCH_DRAWS // len(self.items) + 1, _BATCH_ROUNDS)
+        batch = thompson.ranked(rng, self._sample(rng), k, min_share, None)
         drawn: list[list[int]] = batch.tolist()
         self._drawn[k, min_share] = drawn[1:]
         return drawn[0]
 
     def _draw_paying(self, rng: Generator, k: int, min_share: float, payoffs: Payoffs) -> list[int]:
         self._check(k, min_share)
-        return list(map(int, thompson.rankings(rng, self._beliefs, 1, k, min_share, payoffs)[0]))
+        try:
+            draws = self._unranked.pop()
+        except IndexError:
+            draws, *self._unranked = self._sample(rng)[:, None]
+        return list(thompson.ranked(rng, draws, k, min_share, payoffs)[0].tolist())
+
+    def _sample(self, rng: Generator) -> Floats:
+        """A call into NumPy costs more than its draws, so they are made in growing batches."""
+        rounds = self._rounds
+        self._rounds = min(4 * rounds, _BATCH_DRAWS // len(self.items) + 1, _BATCH_ROUNDS)
+        return thompson.sample(rng, self._beliefs, rounds)
 
     def _draw_for(self, user: str, k: int, min_share: float, payoffs: Payoffs | None) -> list[int]:
         self._check(k, min_share)
         key = f"{len(self.context)}:{self.context}{user}"
         ranking = thompson.stable_ranking(key, self._hashes, self._beliefs, k, min_share, payoffs)
-        return list(map(int, ranking))
+        return list(ranking.tolist())
 
     def probabilities(
         self, ranking: list[int], min_share: float, payoffs: Payoffs | None
@@ -94,7 +103,7 @@ class Candidates:
 
     @cached_property
     def _hashes(self) -> thompson.Hashes:
-        return thompson.hashes([f"item {item}" for item in self.items])
+        return thompson.item_hashes(self.items)
 
     def _check(self, k: object, min_share: object) -> None:
         size = len(self.items)

@@ -36,6 +36,8 @@ class Origin(NamedTuple):
 def origin_of(
     shown: object, context: Id | None, decision_id: Id | None, user: Id | None, features: Features
 ) -> Origin:
+    if isinstance(shown, Choice) and context is decision_id is user is features is None:
+        return Origin(shown.context or None, shown.decision_id, shown.user, shown.features)
     given = Origin(
         optional_id(context, "context"),
         optional_id(decision_id, "decision_id"),
@@ -108,7 +110,7 @@ def optional_id(value: Id | None, field: str) -> str | None:
 def _item_names(shown: Id | Iterable[Id]) -> list[str]:
     if isinstance(shown, np.ndarray):
         shown = shown.tolist()  # which is a scalar for an array of no dimensions
-    if isinstance(shown, str | bytes) or not isinstance(shown, Iterable):
+    if isinstance(shown, (str, bytes)) or not isinstance(shown, (list, Iterable)):
         return [identifier(shown, "item")]
     names = [identifier(item, "item") for item in shown]
     if not 1 <= len(names) <= MAX_LISTED_ITEMS:

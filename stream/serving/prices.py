@@ -1,5 +1,6 @@
 """A caller's `values` and `costs`, checked and lined up with the candidates."""
 
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any, SupportsFloat
@@ -33,6 +34,11 @@ def payoffs_of(
 def _column(field: str, given: object, items: Sequence[str], least: float) -> Floats:
     if not isinstance(given, Mapping):
         return np.full(len(items), _number(field, given, least))
+    prices: list[Any] = list(map(given.get, items))
+    if set(map(type, prices)) <= {float, int} and least <= min(prices) <= max(prices) <= MAX_PRICE:
+        column = np.array(prices, float)
+        if not math.isnan(column.sum()):
+            return column
     if not all(item in given for item in items):
         given = {identifier(item, f"{field}: an item"): price for item, price in given.items()}
     # Any default would let a misspelt name decide the choice.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from itertools import groupby
+from operator import attrgetter
 from typing import SupportsFloat
 
 import msgspec
@@ -91,19 +92,18 @@ class Reports:
         """
         places = places_of(shown, cluster, position)
         origin = origin_of(shown, context, decision_id, user, features)
-        event = {"kind": "impression"} | origin._asdict() | _shared(weight, event_id, at)
-        if at is None and (at_ms := chosen_ms(shown)):  # where its conversions will be dated
-            event["ts"] = at_ms
+        # A Choice's time is where its conversions will be dated.
+        event = _shared(weight, event_id, at, chosen_ms(shown))
+        event.update(zip(origin._fields, origin, strict=True), kind="impression")
         self._decisions.note(origin.decision_id, origin.context or "")
         chances, start = shown.probabilities if isinstance(shown, Choice) else None, 0
         # An event has one cluster and numbers its items in a row, so each run is one event.
-        for _, run in groupby(places, lambda place: place.cluster):
+        for _, run in groupby(places, attrgetter("cluster")):
             items = [place.item for place in run]
-            own = {
-                "item": items if items[1:] else items[0],
-                "probabilities": chances and chances[start : start + len(items)],
-            }
-            self._send(event | places[start]._asdict() | own)
+            _, event["cluster"], event["position"] = places[start]
+            event["item"] = items if items[1:] else items[0]
+            event["probabilities"] = chances and chances[start : start + len(items)]
+            self._send(event)
             start += len(items)
 
     def conversion(
@@ -206,10 +206,13 @@ class Reports:
         self._put(msgspec.json.encode({k: v for k, v in event.items() if v is not None}))
 
 
-def _shared(weight: float | None, event_id: Id | None, at: datetime | None) -> dict[str, object]:
+def _shared(
+    weight: float | None, event_id: Id | None, at: datetime | None, usual_ms: int | None = None
+) -> dict[str, object]:
     if weight is not None and not 0 <= (weight := float(_number(weight, "weight"))) <= MAX_WEIGHT:
         raise InputError(f"weight must be from 0 to {MAX_WEIGHT:,.0f}, not {weight!r}")
-    return {"weight": weight, "event_id": optional_id(event_id, "event_id"), "ts": _epoch_ms(at)}
+    ts_ms = usual_ms if at is None and usual_ms else _epoch_ms(at)
+    return {"weight": weight, "event_id": optional_id(event_id, "event_id"), "ts": ts_ms}
 
 
 def _epoch_ms(moment: datetime | None, field: str = "at") -> int:

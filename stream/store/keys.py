@@ -7,6 +7,7 @@ posterior's key, decides its shard, and is its member in that shard's index.
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 from zlib import crc32
@@ -17,6 +18,7 @@ SHARDS = 64
 RULE = b"rule:"  # before an entry whose context is a pattern
 
 
+@lru_cache(10_000)
 def context_prefix(context: str) -> bytes:
     """What the entries of a context, and no others, start with."""
     if not context:
@@ -48,7 +50,7 @@ def name_of(entry: bytes) -> tuple[str, str]:
     if text.startswith("item:"):
         return "", text.removeprefix("item:")
     _, context, _, item = text.split(":", 3)
-    return unquote(context), item
+    return unquote(context) if "%" in context else context, item
 
 
 def shard_of(entry: bytes) -> int:

@@ -62,7 +62,7 @@ def test_draws_have_the_shares_of_the_mixture(rates):
 
 
 def test_users_have_the_shares_of_the_mixture_and_keep_their_item_as_it_drifts(rates):
-    items, users = thompson.hashes(list("abcd")), list(map(str, range(5000)))
+    items, users = thompson.item_hashes(list("abcd")), list(map(str, range(5000)))
     drifted = Belief(BELIEF.weights, BELIEF.alpha * 1.01, BELIEF.beta * 1.01, *np.zeros((2, 4)))
     before, after = (
         np.array([thompson.stable_ranking(user, items, belief) for user in users])
