@@ -36,7 +36,7 @@ class Origin(NamedTuple):
 def origin_of(
     shown: object, context: Id | None, decision_id: Id | None, user: Id | None, features: Features
 ) -> Origin:
-    if isinstance(shown, Choice) and context is decision_id is user is features is None:
+    if isinstance(shown, Choice) and context is decision_id is user is None and features is None:
         return Origin(shown.context or None, shown.decision_id, shown.user, shown.features)
     given = Origin(
         optional_id(context, "context"),

@@ -26,9 +26,10 @@ class Bulk:
         options |= {"delivery.report.only.error": True, "on_delivery": self._failed}
         self.producer = Producer({"bootstrap.servers": rig.kafka, **options})
 
-    def send(self, count):
+    def send(self, count, burst=False):
+        """A burst is all of item 0, with an id on each event, which makes many slices."""
         numbers = np.arange(self.sent, min(self.sent + count, self.total))
-        items = self._rng.integers(ITEMS, size=len(numbers))
+        items = self._rng.integers(1 if burst else ITEMS, size=len(numbers))
         rewards = (self._rng.random(len(numbers)) < 0.3).astype(int)
         lateness = self._rng.integers(600_000, size=len(numbers))
         times = START_MS + numbers * SPAN_MS // self.total - lateness
@@ -47,7 +48,7 @@ class Bulk:
         resends = [b"not an event"]
         for number, item, reward, ts in zip(*columns, strict=True):
             value = b'{"item":%d,"reward":%d,"ts":%d}' % (item, reward, ts)
-            if number % 20 == 0:
+            if burst or number % 20 == 0:
                 value = value[:-1] + b',"event_id":%d}' % number
                 self._with_ids.append(value)
                 resends += [value] * (number % 40 == 0)

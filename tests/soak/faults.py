@@ -12,9 +12,12 @@ from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import NewPartitions
 
 from stream.local.process import wait_for
+from stream.store.keys import shard_of
 from stream.testing import reach
 from tests.soak.bulk import HALF_LIFE_MS
 from tests.support.cluster import raw
+from tests.support.oracle import connect
+from tests.support.rig import children_of, partial_windows
 
 SETTINGS = "[attribution]\nby = 'user'"
 
@@ -22,19 +25,21 @@ SETTINGS = "[attribution]\nby = 'user'"
 class Faults:
     """Each weighted method strikes, lets traffic run through `during`, and mends what it broke."""
 
-    def __init__(self, rig, broker, servers, cluster, protocol, rng):
+    def __init__(self, rig, broker, servers, cluster, protocol, rng, burst):
         self._rig, self._broker, self._servers, self._cluster = rig, broker, servers, cluster
-        self._rng, self._partitions = rng, 6
-        self.peak_mb = 0  # of any consumer, whenever it was looked at
+        self._rng, self._partitions, self._burst = rng, 6, burst
+        self.torn = 0  # times that every consumer was killed with a window partly written
+        self.peak_mb = 0  # of any worker, whenever it was looked at
         refresh = "--kafka-option=topic.metadata.refresh.interval.ms=1000"
         self._arguments = f"--half-life={HALF_LIFE_MS}ms", refresh, *protocol
-        self._members = [rig.start(*self._arguments, settings=SETTINGS) for _ in range(3)]
+        self._members = [self._start() for _ in range(3)]
 
     def weights(self):
         common = {
             "kill_consumer": 6, "stop_consumer": 3, "freeze_consumer": 3, "drop_connections": 3,
             "flush_scripts": 2, "fill_memory": 2, "flush_all": 0.7, "restart_broker": 0.7,
             "abort_transaction": 1, "add_partition": 1, "delete_dead_letter_topic": 1,
+            "kill_worker": 3, "kill_between_slices": 4,
         }  # fmt: skip
         if self._cluster:
             return common | {"kill_primary": 3, "move_slots": 3}
@@ -44,6 +49,29 @@ class Faults:
         during()
         time.sleep(self._rng.random() * 0.1)
         self._replace(lambda member: member.kill())
+
+    def kill_worker(self, during):
+        during()
+        for child in children_of(self._rng.choice(self._members)):
+            child.kill()
+
+    def kill_between_slices(self, during):
+        """Redis takes no writes for a while, so that the windows after that are wide."""
+        self._command("CLIENT", "PAUSE", 4000, "WRITE")
+        self._burst()
+        self._command("CLIENT", "UNPAUSE")
+        deadline, shards = time.monotonic() + 5, [shard_of(b"item:0")]
+        with suppress(redis.RedisError, redis.exceptions.RedisClusterException):
+            client = connect(self._primaries()[0].url)
+            while not partial_windows(client, self._rig.namespace, shards):
+                if time.monotonic() > deadline:
+                    return
+            for member in self._members:
+                for process in psutil.Process(member.pid), *children_of(member):
+                    process.kill()
+            self._members = [self._start() for _ in self._members]
+            self.torn += 1
+        during()
 
     def stop_consumer(self, during):
         during()
@@ -144,10 +172,15 @@ class Faults:
 
     def _replace(self, end):
         end(self._members.pop(self._rng.randrange(3)))
-        self._members.append(self._rig.start(*self._arguments, settings=SETTINGS))
+        self._members.append(self._start())
+
+    def _start(self):
+        return self._rig.start(*self._arguments, settings=SETTINGS)
 
     def check_members(self):
         """No fault may need an operator, so no consumer may have ended by itself."""
         for member in self._members:
             member.check()
-            self.peak_mb = max(self.peak_mb, psutil.Process(member.pid).memory_info().rss / 1e6)
+            with suppress(psutil.NoSuchProcess):
+                for process in psutil.Process(member.pid), *children_of(member):
+                    self.peak_mb = max(self.peak_mb, process.memory_info().rss / 1e6)

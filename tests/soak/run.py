@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from stream.local.servers import KafkaServer, RedisServer
@@ -28,7 +29,8 @@ def soak(events, faults, seed, clustered):
         protocol = list(PROTOCOLS)[(seed + clustered) % 2]
         bulk = Bulk(rig, events, seed)
         shop, edits = Shop(bulk.produce, rng), Edits(rig, bulk.produce, rng)
-        chaos = Faults(rig, broker, servers, cluster, PROTOCOLS[protocol], rng)
+        burst = partial(bulk.send, min(events // 20, 60_000), burst=True)
+        chaos = Faults(rig, broker, servers, cluster, PROTOCOLS[protocol], rng, burst)
         weights, share = chaos.weights(), -(-events // (2 * faults))
 
         def traffic():
@@ -60,6 +62,7 @@ def soak(events, faults, seed, clustered):
     print(f"  lost: {lost}, doubled: {doubled}, largest error of alpha or beta: {error:.1e}")
     print(f"  attributed: {shop.credits:,}; lost: {credits_lost}, doubled: {credits_doubled}")
     print(f"  other events of the shop: {len(shop.events):,}; edits: {edits.made}")
-    print(f"  most memory of a consumer: {chaos.peak_mb:.0f} MB")
+    print(f"  kills that found a window partly written: {chaos.torn}")
+    print(f"  most memory of a worker: {chaos.peak_mb:.0f} MB")
     print(f"  wrong: {', '.join(f'{count} {what}' for what, count in wrong.items())}")
     return not any([lost, doubled, credits_lost, credits_doubled, *wrong.values()]) and error < 1e-9

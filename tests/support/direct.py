@@ -63,7 +63,10 @@ class Direct(Commands):
         self.offset = 0
 
     def positions(self):
-        return Positions([PARTITION], read_shards(self.store))
+        return Positions([PARTITION], self.shards())
+
+    def shards(self):
+        return read_shards(self.store)
 
     def session(self, positions=None, check_topics=lambda: None):
         positions = positions or self.positions()

@@ -3,10 +3,12 @@
 import json
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import psutil
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
+from redis import RedisCluster
 
 from stream import Client
 from stream.kafka.forks import keep_after_fork
@@ -43,7 +45,7 @@ class Rig(Pipeline, Commands):
     def produce(self, messages, topic=None, **options):
         """Each is a dict of produce()'s arguments."""
         options |= {"bootstrap.servers": self.kafka, "enable.idempotence": True, "log_level": 0}
-        producer = Producer(options)
+        producer = Producer({"queue.buffering.max.messages": 0} | options)
         errors = []
         for message in messages:
             producer.produce(
@@ -114,3 +116,20 @@ def await_log(consumer, text):
 
 def partitions_of(consumer):
     return [s.labels["partition"] for s in consumer.metrics() if s.name == "betastream_lag_events"]
+
+
+def children_of(consumer):
+    """Its other workers. Python's multiprocessing has a helper among its children too."""
+    children = psutil.Process(consumer.pid).children()
+    with suppress(psutil.Error):
+        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+    return []
+
+
+def partial_windows(client, namespace, shards=range(0, 64, 8)):
+    """The positions of some shards that have part of a window."""
+    tag = "{%d}:" if isinstance(client, RedisCluster) else ""
+    states = (client.hgetall(f"{namespace}:{tag and tag % n}state:{n}") for n in shards)
+    return [
+        text for state in states for name, text in state.items() if "offset" in name and " " in text
+    ]
