@@ -1,7 +1,7 @@
 """Every metric. Labels come from bounded sets, and nothing is counted once an event."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import NamedTuple, get_args
 
@@ -10,6 +10,7 @@ from prometheus_client import (
     Counter,
     Gauge,
     Histogram,
+    Metric,
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
@@ -44,6 +45,7 @@ _ESCAPES: dict[int, int | str] = {code: 0x2400 + code for code in range(0x20) if
 _ESCAPES[0x7F] = 0x2421
 _ESCAPES |= {code: f"\u241b{chr(code - 0x40)}" for code in range(0x80, 0xA0)}
 
+_CPU, _MEMORY = "process_cpu_seconds_total", "process_resident_memory_bytes"
 _SECONDS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10
 _AGES = 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 15, 60, 300, 3600, 86_400
 _SIZES = 1, 10, 100, 1000, 10_000, 100_000, 1_000_000
@@ -60,10 +62,35 @@ class Exported(NamedTuple):
     damaged: Sequence[bytes] = ()  # entries that were met on the way
 
 
+class _Processes(Collector):
+    """The usual `process_` metrics, with the CPU time and the memory of some others added in."""
+
+    def __init__(self) -> None:
+        self.others: Callable[[], Iterable[int]] = list
+        self._cpu_s: dict[int, float] = {}  # of those that have ended too, so that it never falls
+
+    def collect(self) -> Iterator[Metric]:
+        memory = 0.0
+        for pid in self.others():
+            found = {s.name: s.value for family in _of_process(pid) for s in family.samples}
+            self._cpu_s[pid] = found.get(_CPU, self._cpu_s.get(pid, 0))
+            memory += found.get(_MEMORY, 0)
+        added = {_CPU: sum(self._cpu_s.values()), _MEMORY: memory}
+        for family in _of_process("self"):
+            samples = family.samples
+            family.samples = [s._replace(value=s.value + added.get(s.name, 0)) for s in samples]
+            yield family
+
+
+def _of_process(pid: int | str) -> Iterable[Metric]:
+    return ProcessCollector(pid=lambda: pid, registry=None).collect()
+
+
 class _Declarations:
     def __init__(self, registry: CollectorRegistry, namespace: str) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        ProcessCollector(registry=registry)
+        self.processes = _Processes()
+        registry.register(self.processes)
         self._registry = registry
         # Kubernetes takes the label `namespace` for its own.
         about = self._gauge("info", "The namespace (as `model`) and version.", "model", "version")

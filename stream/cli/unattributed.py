@@ -5,7 +5,7 @@ import msgspec
 
 from stream.cli import options, output
 from stream.config import Settings
-from stream.consumer.credits import unattributed
+from stream.consumer.attribution.credits import unattributed
 from stream.events.times import to_ms
 from stream.kafka.brokers import Brokers
 from stream.kafka.history import read_topic

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream.config import Settings
-from stream.consumer.credits import read_credits
+from stream.consumer.attribution.credits import read_credits
 from stream.events.mapping import Mapping
 from stream.events.observations import Observations
 from stream.events.reader import Reader

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import structlog
 
-from stream.consumer.preparation import Deletions
+from stream.consumer.commit.preparation import Deletions
 from stream.errors import BetastreamError, RetryError, SetupError
 from stream.kafka.brokers import Brokers
 from stream.kafka.history import read_topic

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import structlog
 
 from stream.clock import Clock
-from stream.consumer.committer import Committer, Session
+from stream.consumer.commit.committer import Committer, Session
 from stream.consumer.decoding import Decoding
 from stream.consumer.recovery import Recovery
 from stream.consumer.tally import Tally

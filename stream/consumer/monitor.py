@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from stream.clock import Clock
-from stream.config import Settings
 from stream.consumer.exported import ExportedItems
 from stream.consumer.watermark import Watermark
 from stream.consumer.workers.crew import Crew
@@ -29,7 +28,6 @@ BACKLOG, SELDOM_S = 100_000, 15
 class Monitor:
     def __init__(
         self,
-        settings: Settings,
         first: Worker,
         crew: Crew,
         exported: ExportedItems,
@@ -39,7 +37,7 @@ class Monitor:
         self.troubles: dict[str, str] = {}  # by task
         self.shards: list[Shard] = []  # as they were last read
         self.crew = crew
-        self._settings, self._topics = settings, first.topics
+        self._settings, self._topics = first.settings, first.topics
         self._namespace, self._brokers = first.namespace, first.brokers
         self._edit_log = first.edit_log
         self._exported = exported

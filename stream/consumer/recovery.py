@@ -10,9 +10,9 @@ import numpy as np
 import structlog
 
 from stream.clock import Clock
-from stream.consumer.committer import Session
+from stream.consumer.commit.committer import Session
+from stream.consumer.commit.positions import Positions
 from stream.consumer.edit_log import EditLog
-from stream.consumer.positions import Positions
 from stream.consumer.starts import Starts
 from stream.consumer.tally import Tally
 from stream.errors import RetryError

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 from stream.clock import Clock
 from stream.config import Settings, Watched
 from stream.consumer import edit_log, endpoints, rebuild
-from stream.consumer.attributor import Attributor
+from stream.consumer.attribution.attributor import Attributor
 from stream.consumer.exported import ExportedItems
 from stream.consumer.monitor import Monitor
 from stream.consumer.starts import From
@@ -28,7 +28,7 @@ from stream.kafka.membership import Membership
 from stream.kafka.topics import prepare_all
 from stream.metrics import ConsumerMetrics
 from stream.store import keys, notes, terms
-from stream.store.namespace import Namespace
+from stream.store.namespace import Namespace, Terms
 from stream.store.shards import read_shards
 
 DEFAULT_PORT = 9108
@@ -55,7 +55,12 @@ class Service:
         model, name = settings.resolved_model(), settings.namespace
         _refuse_own_topics(settings)
         self._first = first = Worker(
-            settings, self._record, clock, start=options.start, whole=options.until_caught_up
+            settings,
+            Terms(model, settings.events.describe(settings.topics)),
+            self._record,
+            clock,
+            start=options.start,
+            whole=options.until_caught_up,
         )
         self._namespace, self._brokers = namespace, brokers = first.namespace, first.brokers
         if not namespace.refuse_eviction():
@@ -72,18 +77,18 @@ class Service:
         self._books = Bookkeeper(namespace.keys, metrics, exported, clock)
         count = options.workers or default_workers(len(partitions))
         children = [
-            Child(settings, first.edit_log, self._record, metrics.replaced.inc, clock)
-            for _ in range(count - 1)
+            Child(first, self._record, metrics.replaced.inc, clock) for _ in range(count - 1)
         ]
+        metrics.processes.others = lambda: [child.pid for child in children if child.pid]
         membership = Membership(brokers, name, first.topics)
         pace = None if options.workers else Pace()
         self._crew = Crew(membership, first.loop, children, pace, metrics, clock)
-        self._monitor = Monitor(settings, first, self._crew, exported, metrics.store, clock)
+        self._monitor = Monitor(first, self._crew, exported, metrics.store, clock)
         self._tasks: dict[str, Task] = {"monitor": self._monitor.run}
         self._tasks |= {f"worker {n}": child.run for n, child in enumerate(children, 2)}
         self._attributor = None
         if model.attribution:
-            self._attributor = Attributor(first, model, self._monitor, clock)
+            self._attributor = Attributor(first, self._monitor, clock)
             self._tasks["attributor"] = self._attributor.run
         self._failure: Exception | None = None
 

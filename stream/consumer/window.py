@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from stream.consumer.attribution.noting import LoggedNotes
 from stream.consumer.dead_letters import Letter
-from stream.consumer.noting import LoggedNotes
 from stream.consumer.rows import Rows, joined
 from stream.errors import RetryError
 from stream.events.observations import Name, Observations

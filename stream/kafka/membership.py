@@ -87,9 +87,13 @@ class Membership:
 
 def has_commits(brokers: Brokers, group: str, partitions: Sequence[Partition]) -> bool:
     client = brokers.client(Consumer, {"group.id": group}, {**_FIXED, **ANY_FETCH_SIZE})
+    right = f"Read on group {brokers.options.get('group.id', group)}"
     try:
-        with brokers.translated(f"Read on group {brokers.options.get('group.id', group)}"):
-            asked = [TopicPartition(p.topic, p.number) for p in partitions]
-            return any(p.offset >= 0 for p in client.committed(asked, timeout=TIMEOUT_S))
+        asked = [TopicPartition(p.topic, p.number) for p in partitions]
+        return any(p.offset >= 0 for p in client.committed(asked, timeout=TIMEOUT_S))
+    except KafkaException as error:
+        notice = client.poll(0)  # a refusal comes this way, while the request only times out
+        cause = notice.error() if notice is not None else None
+        raise brokers.translate(cause or error.args[0], right) from None
     finally:
         close_in_time(client)

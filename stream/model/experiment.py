@@ -1,7 +1,8 @@
 """A holdout: a stable share of users who get a control item, or a uniform choice.
 
 A hash puts each user in one arm, and in one of that arm's groups. The group travels with the
-user's events as a reserved feature, and has cells of its own. `lift` reads those.
+user's events as a reserved feature, and has cells of its own. `lift` reads those. Without a
+holdout, the users of a test among a few items have groups too, which tell how much their trials say.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,18 +18,26 @@ from stream.model.segments import GROUP, Cells, Segment
 from stream.model.thompson import hashes
 
 GROUPS = 20  # in each arm
+MAX_TESTED = 20  # more items than this are a catalogue, which could not afford the groups' cells
 
 
 class Group(NamedTuple):
-    is_holdout: bool
+    is_holdout: bool | None  # None where there is no holdout
     number: int
 
     @property
     def name(self) -> str:
-        return f"{'holdout' if self.is_holdout else 'policy'}-{self.number}"
+        return f"{_ARMS[self.is_holdout]}-{self.number}"
 
 
-_BY_NAME = {g.name: g for g in (Group(arm, n) for arm in (False, True) for n in range(GROUPS))}
+_ARMS = {None: "users", False: "policy", True: "holdout"}
+_BY_NAME = {g.name: g for g in (Group(arm, n) for arm in _ARMS for n in range(GROUPS))}
+
+
+def group_of(context: str, user: str, share: float | None = None) -> Group:
+    """`share` is the holdout's, if any. A larger one keeps the users that a smaller one held out."""
+    high, low = divmod(int(hashes([f"holdout\0{context}\0{user}"])[0]), 2**16)
+    return Group(None if share is None else high < share * 2**48, low % GROUPS)
 
 
 class Holdout(NamedTuple):
@@ -44,11 +53,6 @@ class Holdout(NamedTuple):
         if control is None:
             return cls(items, share, None)
         return cls(items, share, items.index(control)) if control in items else None
-
-    def group_of(self, context: str, user: str) -> Group:
-        """A larger share keeps the users that a smaller one held out."""
-        high, low = divmod(int(hashes([f"holdout\0{context}\0{user}"])[0]), 2**16)
-        return Group(high < self.share * 2**48, low % GROUPS)
 
     def ranking(self, user: str, k: int) -> list[int]:
         """The control, and then the other items in a random order that is fixed for this user."""

@@ -70,16 +70,28 @@ class Lift(Struct, frozen=True, gc=False):
 
 def lift_of(model: Model, records: Sequence[Record], groups: Cells) -> Lift | None:
     """From all of a context's records and their groups' cells. None until both arms have users."""
-    counts = np.zeros((2, GROUPS, 2))
+    arms = [_measured(model, records, groups, is_holdout) for is_holdout in (False, True)]
+    return _between(arms[0], arms[1]) if arms[0] and arms[1] else None
+
+
+def design_effect_of(model: Model, records: Sequence[Record], groups: Cells) -> float:
+    """How many times less the trials of users who come back say than independent ones would."""
+    arm = _measured(model, records, groups, False, None)
+    return arm.design_effect if arm else 1
+
+
+def _measured(
+    model: Model, records: Sequence[Record], groups: Cells, *sides: bool | None
+) -> Arm | None:
+    counts = np.zeros((GROUPS, 2))
     for segment, *own in zip(groups.segments, groups.trials, groups.successes, strict=True):
-        if group := group_in(segment):
-            counts[int(group.is_holdout), group.number] += own
-    arms = [arm[arm[:, 0] > _LEAST_TRIALS].T for arm in counts]
-    if min(len(trials) for trials, _ in arms) < _LEAST_GROUPS:
+        if (group := group_in(segment)) and group.is_holdout in sides:
+            counts[group.number] += own
+    trials, successes = counts[counts[:, 0] > _LEAST_TRIALS].T
+    if len(trials) < _LEAST_GROUPS:
         return None
     totals = columns(records, "trials", "successes", "fractions").sum(axis=1, keepdims=True)
-    worth = float(precision(*totals)[0])
-    return _between(*(_arm(model, trials, successes, worth) for trials, successes in arms))
+    return _arm(model, trials, successes, float(precision(*totals)[0]))
 
 
 def _arm(model: Model, trials: Floats, successes: Floats, worth: float) -> Arm:

@@ -1,7 +1,7 @@
 """An item's stored state. The scripts, the writer and the reader all go by this declaration.
 
 To keep another number for each item, declare it here as a `Sum`, and say what each event adds to it
-in consumer/sums.py. To show it to users, give `Posterior` a field of the same name.
+in consumer/commit/sums.py. To show it to users, give `Posterior` a field of the same name.
 """
 
 from typing import Annotated, get_type_hints

@@ -7,7 +7,6 @@ import numpy as np
 from msgspec import Struct
 
 from stream.model.belief import Belief
-from stream.model.lift import Lift
 from stream.model.payoffs import Payoffs
 from stream.model.ranking import expected_losses, rank_probabilities
 
@@ -49,12 +48,12 @@ class Verdict(Struct, frozen=True, gc=False):
 
 
 def verdict_of(
-    items: Sequence[str], belief: Belief, lift: Lift | None, payoffs: Payoffs | None = None
+    items: Sequence[str], belief: Belief, design_effect: float = 1, payoffs: Payoffs | None = None
 ) -> Verdict | None:
-    """None for a single item. A lift tells how much less the trials of returning users say."""
+    """None for a single item. The evidence is divided by the design effect of returning users."""
     if len(items) < 2:
         return None
-    belief = _settled(belief, lift.policy.design_effect if lift else 1)
+    belief = _settled(belief, design_effect)
     rates = belief.mean()
     tolerances = TOLERANCE * np.minimum(rates, 1 - rates) * (payoffs.slopes if payoffs else 1)
     losses = expected_losses(belief, payoffs)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stream.model.belief import Belief
 from stream.model.experiment import split_cells
-from stream.model.lift import Lift, lift_of
+from stream.model.lift import Lift, design_effect_of, lift_of
 from stream.model.parameters import Model
 from stream.model.posterior import Posterior, summarise
 from stream.model.reading import present_belief
@@ -63,11 +63,9 @@ def read_findings(redis: str, name: str, context: str, now_ms: float) -> Finding
         exceptions = {where: records[live[index]].item for where, index in leaders.items()}
     if fit:
         belief = in_segment(observed, fit, fit.rows, fit.design.known(()))
-    posteriors, lift = (
-        summarise(model, records, now_ms, belief=belief),
-        lift_of(model, records, groups),
-    )
-    standing = Standing(own := belief.take(live), own, lift, exceptions)
+    posteriors, own = summarise(model, records, now_ms, belief=belief), belief.take(live)
+    lift = lift_of(model, records, groups)
+    standing = Standing(own, own, lift, exceptions, design_effect_of(model, records, groups))
     comparisons = compared([posteriors[row] for row in live], standing, None) if live else []
     return Findings(
         namespace=name,

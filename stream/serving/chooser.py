@@ -15,7 +15,7 @@ from stream.events.features import features_of
 from stream.events.fields import identifier
 from stream.events.ids import new_decision_id
 from stream.model import segments
-from stream.model.experiment import Holdout, check_holdout
+from stream.model.experiment import MAX_TESTED, Holdout, check_holdout, group_of
 from stream.model.parameters import Model
 from stream.serving.candidates import Candidates, gather
 from stream.serving.choice import Choice
@@ -146,8 +146,11 @@ class Chooser:
         group = None
         if held := _holdout(prepared, holdout, user, control):
             assert user
-            group = held.group_of(candidates.context, user)
+            group = group_of(candidates.context, user, held.share)
             ranking = held.ranking(user, k) if group.is_holdout else ranking
+        elif user and not holdout and k == 1 and 1 < len(candidates.items) <= MAX_TESTED:
+            group = group_of(candidates.context, user)
+        if group:
             pairs += ((segments.GROUP, group.name),)
         chances = candidates.probabilities(ranking, min_share, payoffs) if probability else None
         if held and chances:

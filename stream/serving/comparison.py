@@ -8,8 +8,8 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from stream.model.belief import Belief
-from stream.model.experiment import split_cells
-from stream.model.lift import Lift, lift_of
+from stream.model.experiment import group_in, split_cells
+from stream.model.lift import Lift, design_effect_of, lift_of
 from stream.model.parameters import Model
 from stream.model.payoffs import Payoffs
 from stream.model.posterior import Posterior
@@ -51,6 +51,7 @@ class Standing(NamedTuple):
     for_choosing: Belief
     lift: Lift | None = None
     exceptions: dict[str, str] = {}  # for the verdict
+    design_effect: float = 1  # likewise
 
 
 def read_standing(
@@ -75,10 +76,12 @@ def read_standing(
         for_choosing = regression.adjusted(*overall, choosing=True)
     if not groups or not groups.segments:
         return Standing(belief, for_choosing, None, exceptions)
-    if not is_whole:  # the lift is the context's, whichever items are compared
+    has_holdout = any(g and g.is_holdout is not None for g in map(group_in, groups.segments))
+    if has_holdout and not is_whole:  # the lift is the context's, whichever items are compared
         records = source.answer(model, Query(records[0].context, None, {}), None)
         _, groups = split_cells(source.cells(model, records, now_ms))
-    return Standing(belief, for_choosing, lift_of(model, records, groups), exceptions)
+    lift, design_effect = lift_of(model, records, groups), design_effect_of(model, records, groups)
+    return Standing(belief, for_choosing, lift, exceptions, design_effect)
 
 
 def _warn_of_strangers(features: Features, regression: Regression | None) -> None:
@@ -91,7 +94,7 @@ def _warn_of_strangers(features: Features, regression: Regression | None) -> Non
 def compared(
     posteriors: Sequence[Posterior], standing: Standing, payoffs: Payoffs | None
 ) -> list[Comparison]:
-    size, (belief, for_choosing, lift, exceptions) = len(posteriors), standing
+    size, (belief, for_choosing, lift, exceptions, design_effect) = len(posteriors), standing
     best = shares = rank_probabilities(belief, 1, payoffs)[0]
     live = [row for row, p in enumerate(posteriors) if not p.retired]
     if len(live) < size or for_choosing is not belief:
@@ -101,7 +104,7 @@ def compared(
             shares[live] = rank_probabilities(for_choosing.take(live), 1, own)[0]
     paid = payoffs.at(belief.mean()) if payoffs else np.full(size, None)
     rows = np.column_stack([best, expected_losses(belief, payoffs), shares, paid]).tolist()
-    verdict = verdict_of([p.item for p in posteriors], belief, lift, payoffs)
+    verdict = verdict_of([p.item for p in posteriors], belief, design_effect, payoffs)
     if verdict and not payoffs:  # the exceptions go by rates
         verdict = replace(verdict, exceptions=exceptions)
     return [

@@ -10,6 +10,7 @@ from stream.errors import InputError
 from stream.events.features import features_of, position_of
 from stream.events.fields import MAX_LISTED_ITEMS, identifier
 from stream.events.ids import decision_time_ms
+from stream.model.segments import GROUP
 from stream.serving.choice import Choice
 from stream.serving.query import Features, Id
 
@@ -53,8 +54,14 @@ def origin_of(
         _agreed("context", given.context, shown.context or None),
         _agreed("decision_id", given.decision_id, shown.decision_id),
         _agreed("user", given.user, shown.user),
-        _agreed("features", given.features, shown.features),
+        _features(given.features or {}, shown.features or {}),
     )
+
+
+def _features(given: dict[str, str], chosen: dict[str, str]) -> dict[str, str] | None:
+    """The user's group is not the caller's to repeat."""
+    _agreed("features", *({n: v for n, v in own.items() if n != GROUP} for own in (given, chosen)))
+    return given | chosen or None
 
 
 def places_of(

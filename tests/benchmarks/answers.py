@@ -11,7 +11,7 @@ from stream.model.decay import remaining
 from stream.model.experiment import GROUPS, Group
 from stream.model.history import Buckets, History
 from stream.model.inference import believe
-from stream.model.lift import lift_of
+from stream.model.lift import design_effect_of, lift_of
 from stream.model.parameters import DAY_S, Model
 from stream.model.record import Record
 from stream.model.segments import GROUP, Cells, Segment
@@ -21,6 +21,7 @@ from stream.simulation.feedback import NO_ROWS, joined
 SEED = 1000  # the rule's constants were chosen on seeds under 10
 USERS, HOLDOUT, LOOKS, TRIALS_OF_LOOK = 5000, 0.05, 20, 25_000
 SEGMENTS = [Segment(((GROUP, Group(arm, n).name),)) for arm in (0, 1) for n in range(GROUPS)]
+NO_HOLDOUT = [Segment(((GROUP, Group(None, n).name),)) for n in range(GROUPS)]
 
 
 class Users(NamedTuple):
@@ -41,9 +42,16 @@ class Users(NamedTuple):
         return trials, rng.binomial(trials, np.minimum(rates * self.keenness, 1))
 
     def lift(self, trials, successes, fractions=0.0):
-        sums = (np.bincount(self.groups, counts, 2 * GROUPS) for counts in (trials, successes))
         record = Record(trials=trials.sum(), successes=successes.sum(), fractions=fractions)
-        return lift_of(Model(), [record], Cells(np.zeros(2 * GROUPS, int), SEGMENTS, *sums))
+        return lift_of(Model(), [record], self._cells(trials, successes, SEGMENTS))
+
+    def design_effect(self, trials, successes, has_holdout):
+        cells = self._cells(trials, successes, SEGMENTS if has_holdout else NO_HOLDOUT * 2)
+        return design_effect_of(Model(), [Record()], cells)
+
+    def _cells(self, trials, successes, segments):
+        sums = (np.bincount(self.groups, counts, 2 * GROUPS) for counts in (trials, successes))
+        return Cells(np.zeros(2 * GROUPS, int), segments, *sums)
 
 
 def steady(rng, count=100_000, skew=0, money=False):
@@ -95,8 +103,8 @@ def first_verdict(rng, rates, sampling=False, skew=0, has_holdout=True):
         history, now_ms = History(rows, NO_ROWS, NO_ROWS, NO_ROWS), (day * DAY_S + 1) * 1000
         contexts = np.zeros(size, int)
         belief = believe(model, shapes, np.ones((2, size)), history, contexts, now_ms, now_ms)
-        lift = users.lift(*totals) if skew and has_holdout else None
-        verdict = verdict_of([str(item) for item in range(size)], belief, lift)
+        effect = users.design_effect(*totals, has_holdout) if skew else 1
+        verdict = verdict_of([str(item) for item in range(size)], belief, effect)
         if verdict.outcome != "keep_going":
             break
     return verdict

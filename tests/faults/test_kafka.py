@@ -69,6 +69,7 @@ def test_broker_restart_and_compaction_gaps(rig_on, betastream_redis, tmp_path, 
 
 def test_tombstone_and_aborted_transaction_count_for_nothing_and_leave_no_lag(rig):
     consumer = rig.start(NO_DECAY)
+    rig.catch_up()
     producer = Producer({"bootstrap.servers": rig.kafka, "transactional.id": rig.namespace})
     producer.init_transactions(60)
     success = {"item": "a", "reward": 1, "ts": traffic.START_MS}

@@ -32,6 +32,9 @@ def test_workers_share_the_first_assignment_and_one_set_of_metrics(rig):
         [f"{rig.topic}:{n}" for n in s] for s in ((0, 2), (1, 3))
     ]
     assert (metric(consumer, "workers"), metric(consumer, "rebalances_total")) == (2, 1)
+    (memory,) = (s.value for s in consumer.metrics() if s.name == "process_resident_memory_bytes")
+    family = psutil.Process(consumer.pid), *children_of(consumer)
+    assert memory == pytest.approx(sum(one.memory_info().rss for one in family), rel=0.2)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])

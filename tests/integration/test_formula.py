@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from stream import RetryError
-from stream.consumer.sums import parts_of_sums
+from stream.consumer.commit.sums import parts_of_sums
 from stream.model.state import hash_fields
 from stream.store.keys import shard_of
 from tests.support import oracle, traffic

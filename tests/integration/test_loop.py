@@ -123,10 +123,10 @@ def test_rebalance_lets_the_write_under_way_end_and_drops_the_rest(bench):
 @pytest.mark.parametrize(("items", "open_s"), [(1, MIN_WINDOW_S), (50, MAX_WINDOW_S)])
 def test_under_a_backlog_a_window_stays_open_for_as_long_as_that_pays(bench, items, open_s):
     bench.log.behind = 10**6
-    bench.arrive(100, items=items)
+    bench.arrive(1000, items=items)
     bench.now_s += open_s * 0.9
-    bench.arrive(100, items=items)
-    assert (bench.loop.state.writing, bench.loop.state.window.messages) == (None, 200)
+    bench.arrive(1000, items=items)
+    assert (bench.loop.state.writing, bench.loop.state.window.messages) == (None, 2000)
     bench.now_s += open_s * 0.2
     bench.loop.turn()
     assert bench.loop.state.window.messages == 0

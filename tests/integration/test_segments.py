@@ -227,6 +227,22 @@ def test_holdout_keeps_its_users_on_the_control_and_compare_gives_the_lift(store
     assert "The lift over the holdout is +100.0%" in store.cli("compare").stdout
 
 
+def test_few_users_who_keep_coming_back_make_no_winner_even_without_a_holdout(direct):
+    with direct().client() as client:
+        choices = [client.choose(["a", "b"], user=user) for user in range(200)]
+        assert client.choose(range(21), user=1).features is None
+    keen = [choice.user for choice in choices if choice.item == "a"][:3]
+    events = [
+        counts(c.item, 300 if c.user in keen else 20, 400, features=c.features) for c in choices
+    ]
+    outcomes = []
+    for log in [event | {"features": None} for event in events], events:
+        with direct().write(log).client() as client:
+            (first, _) = client.compare(["a", "b"])
+        outcomes.append((first.verdict.outcome, first.lift))
+    assert outcomes == [("winner", None), ("keep_going", None)]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -6,7 +6,8 @@ from contextlib import suppress
 import pytest
 
 from stream import RetryError
-from stream.consumer import slicing, window
+from stream.consumer import window
+from stream.consumer.commit import slicing
 from stream.store.offsets import Position
 from tests.support import oracle, traffic
 from tests.support.direct import PARTITION

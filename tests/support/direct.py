@@ -11,11 +11,11 @@ from prometheus_client import CollectorRegistry
 
 from stream import Client, config
 from stream.clock import Clock
-from stream.consumer.committer import Committer, Session
+from stream.consumer.commit.committer import Committer, Session
+from stream.consumer.commit.positions import Positions
 from stream.consumer.dead_letters import DeadLetters
 from stream.consumer.decoding import Decoding
 from stream.consumer.exported import ExportedItems
-from stream.consumer.positions import Positions
 from stream.consumer.tally import Bookkeeper
 from stream.consumer.window import Window
 from stream.events.times import to_ms

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stream.consumer.crediting import settle
+from stream.consumer.attribution.crediting import settle
 from stream.events.notes import Converted, Shown, encode
 from stream.model.parameters import Attribution, Model
 from stream.model.segments import Segment

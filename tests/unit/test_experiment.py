@@ -7,7 +7,7 @@ import pytest
 
 from stream.errors import InputError
 from stream.model.belief import Belief
-from stream.model.experiment import GROUPS, Holdout, check_holdout
+from stream.model.experiment import GROUPS, Holdout, check_holdout, group_of
 from stream.model.lift import lift_of
 from stream.model.parameters import Model
 from stream.model.payoffs import Payoffs
@@ -25,16 +25,15 @@ def lift(policy, holdout, model=Model()):  # noqa: B008
     return lift_of(model, [Record()], Cells(np.zeros(2 * GROUPS, int), answers.SEGMENTS, *counts.T))
 
 
-def verdict(*counts, lift=None, payoffs=None):
+def verdict(*counts, design_effect=1, payoffs=None):
     successes, trials = np.array(counts, float).T
     return verdict_of(
-        ITEMS[: len(counts)], Belief.plain(successes, trials - successes), lift, payoffs
+        ITEMS[: len(counts)], Belief.plain(successes, trials - successes), design_effect, payoffs
     )
 
 
 def held_out(share, context):
-    holdout = Holdout.among(ITEMS, share, None)
-    return {user for user in USERS if holdout.group_of(context, user).is_holdout}
+    return {user for user in USERS if group_of(context, user, share).is_holdout}
 
 
 def test_holdout_has_its_share_keeps_its_users_as_it_grows_and_differs_by_context():
@@ -45,7 +44,7 @@ def test_holdout_has_its_share_keeps_its_users_as_it_grows_and_differs_by_contex
 
 
 def test_users_are_spread_evenly_over_the_groups():
-    sizes = Counter(Holdout(ITEMS, 0.5, None).group_of("", user) for user in USERS)
+    sizes = Counter(group_of("", user, 0.5) for user in USERS)
     assert list(sizes.values()) == pytest.approx([200] * 2 * GROUPS, abs=50)
 
 
@@ -53,7 +52,7 @@ def test_users_are_spread_evenly_over_the_groups():
 def test_probabilities_are_the_shares_of_users_who_get_each_item_in_each_place(control):
     holdout, usual = Holdout.among(ITEMS, 0.5, control), [0, 1]
     rankings = [
-        holdout.ranking(user, 2) if holdout.group_of("", user).is_holdout else usual
+        holdout.ranking(user, 2) if group_of("", user, holdout.share).is_holdout else usual
         for user in USERS
     ]
     for ranking in [0, 1], [2, 3], [1, 2]:
@@ -131,7 +130,8 @@ def test_verdict_follows_the_rule(counts, outcome, items):
 def test_winner_needs_more_evidence_when_the_groups_show_that_users_return():
     counts, uneven = [(500, 10_000), (620, 10_000)], [[1000, 20], [1000, 80]] * (GROUPS // 2)
     assert verdict(*counts).outcome == "winner"
-    assert verdict(*counts, lift=lift(uneven, [100, 5])).outcome == "keep_going"
+    effect = lift(uneven, [100, 5]).policy.design_effect
+    assert verdict(*counts, design_effect=effect).outcome == "keep_going"
 
 
 def test_verdict_with_prices_is_on_payoffs():
@@ -144,7 +144,7 @@ def test_slight_chance_of_an_unseen_change_does_not_put_off_the_verdict():
     weights, unchanged = np.array([[1, 0], [0.95, 0.05]]), np.full(2, np.nan)
     alpha, beta = np.array([[600.0, 1], [40, 1]]), np.array([[9400.0, 1], [1960, 1]])
     belief = Belief(weights, alpha, beta, unchanged, unchanged)
-    assert verdict_of(["a", "b"], belief, None).outcome == "winner"
+    assert verdict_of(["a", "b"], belief).outcome == "winner"
 
 
 def test_single_item_has_no_verdict():

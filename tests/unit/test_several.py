@@ -65,7 +65,9 @@ def test_notes_are_taken_only_of_messages_that_count():
     bought = {"kind": "conversion", "user": "v"}
     messages = [[shown, bought, BAD], [bought, bought], [bought, shown]]
     found, verdicts = observe(messages, "attribution.by = 'user'")
-    notes = sorted(zip(found.notes.messages.tolist(), found.notes.fields, strict=True))
+    notes = sorted(
+        zip(found.notes.messages.tolist(), found.notes.kinds + found.notes.keys, strict=True)
+    )
     assert notes == [(1, "cv"), (1, "cv"), (2, "cv"), (2, "su")]
     assert (found.messages.tolist(), verdicts[1], 2 in verdicts) == ([2], "set_aside", False)
 
@@ -113,7 +115,7 @@ def test_conversion_goes_with_its_impression_and_leaves_no_note():
     late = {"kind": "conversion", "item": "a", "ts": TEN_MS + 5, "shown_ts": NINE_MS}
     shown = {"kind": "impression", "item": "a", "user": "u", "ts": NINE_MS}
     found, verdicts = observe([late, shown], "attribution.by = 'user'\n" + HOUR)
-    assert (verdicts, found.notes and found.notes.fields) == ({0: "ignored", 1: "ignored"}, None)
+    assert (verdicts, found.notes and found.notes.keys) == ({0: "ignored", 1: "ignored"}, None)
 
 
 def test_producer_by_a_header_or_a_path_and_only_within_its_span():

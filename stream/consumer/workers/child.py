@@ -19,17 +19,19 @@ import structlog
 from stream import logs
 from stream.clock import Clock
 from stream.config import Settings
-from stream.consumer.edit_log import EditLog
 from stream.consumer.loop import Orders, Progress
 from stream.consumer.tally import Tally
 from stream.consumer.tuning import tune_for_throughput
 from stream.consumer.workers.worker import Worker
 from stream.errors import BetastreamError, RetryError, SetupError
+from stream.store.namespace import Terms
 
 PERIOD_S = 0.05
 LEASE_S = 3  # without a reply, after which the group may have given the child's share to another
 SILENCE_S = 30  # without a report, after which the child is taken to be hung
 RESPITE_S = 1  # before a replacement starts
+
+_STAND_DOWN = Orders(-2)  # which has no share, and a number that no other orders have
 
 log = structlog.get_logger()
 
@@ -50,17 +52,17 @@ class Child:
 
     def __init__(
         self,
-        settings: Settings,
-        edit_log: EditLog,
+        first: Worker,
         record: Callable[[Tally], None],
         count_replacement: Callable[[], None],
         clock: Clock,
     ) -> None:
+        self.pid: int | None = None
         self.orders: Orders | None = None
         self.progress = Progress()
         self.turned_s = clock.monotonic_s()
         self.has_started, self.has_ended = threading.Event(), threading.Event()
-        self._settings, self._edit_log, self._record = settings, edit_log, record
+        self._first, self._record = first, record
         self._count_replacement, self._clock = count_replacement, clock
 
     def run(self, stop: threading.Event) -> None:
@@ -82,9 +84,11 @@ class Child:
     def _run_process(self, stop: threading.Event) -> int:
         spawn = multiprocessing.get_context("spawn")  # a fork would lack librdkafka's threads
         pipe, theirs = spawn.Pipe()
-        process = spawn.Process(target=_work, args=[self._settings, theirs], daemon=True)
+        arguments = self._first.settings, self._first.terms, theirs
+        process = spawn.Process(target=_work, args=arguments, daemon=True)
         process.start()
         theirs.close()
+        self.pid = process.pid
         try:
             with suppress(EOFError, ConnectionError):
                 self._converse(pipe, stop, process.terminate)
@@ -107,14 +111,14 @@ class Child:
             for tally in report.tallies:
                 self._record(tally)
             self.has_started.set()
-            reply = _Reply(self.orders, list(self._edit_log.edited_ms))
+            reply = _Reply(self.orders, list(self._first.edit_log.edited_ms))
             pipe.send(None if reply == sent else reply)
             sent = reply
             if stop.is_set():
                 terminate()
 
 
-def _work(settings: Settings, pipe: Connection) -> None:
+def _work(settings: Settings, terms: Terms, pipe: Connection) -> None:
     stop, done = threading.Event(), threading.Event()
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda *_: stop.set())
@@ -122,7 +126,7 @@ def _work(settings: Settings, pipe: Connection) -> None:
     tune_for_throughput()
     tallies: SimpleQueue[Tally] = SimpleQueue()
     try:
-        worker = Worker(settings, tallies.put, Clock())
+        worker = Worker(settings, terms, tallies.put, Clock())
         reporter = threading.Thread(target=_report, args=[worker, tallies, pipe, done])
         reporter.start()
         try:
@@ -148,7 +152,7 @@ def _report(
             pipe.send(_Report(loop.turned_s, None if progress is sent else progress, new))
             sent = progress
             if not pipe.poll(LEASE_S):
-                loop.orders = Orders(-2)
+                loop.orders = _STAND_DOWN
             if reply := pipe.recv():
                 orders, worker.edit_log.edited_ms[:] = reply
             loop.orders = orders

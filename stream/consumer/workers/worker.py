@@ -5,7 +5,7 @@ from functools import partial
 
 from stream.clock import Clock
 from stream.config import Settings
-from stream.consumer.committer import Committer
+from stream.consumer.commit.committer import Committer
 from stream.consumer.dead_letters import DeadLetters
 from stream.consumer.decoding import Decoding
 from stream.consumer.edit_log import EditLog
@@ -23,6 +23,7 @@ class Worker:
     def __init__(
         self,
         settings: Settings,
+        terms: Terms,
         record: Callable[[Tally], None],
         clock: Clock,
         *,
@@ -30,9 +31,9 @@ class Worker:
         whole: bool = False,
     ) -> None:
         """`start` and `whole` are for the first worker, which alone may meet a new namespace."""
-        model, name = settings.resolved_model(), settings.namespace
+        model, name = terms.model, settings.namespace
         decoding = Decoding(settings)
-        self.terms = Terms(model, settings.events.describe(settings.topics))
+        self.settings, self.terms = settings, terms
         self.topics = [*settings.topics, *([notes.topic_of(name)] if model.attribution else [])]
         self.namespace = namespace = Namespace(settings.redis, name)
         self.brokers = brokers = Brokers(settings.kafka, settings.kafka_options)

@@ -9,13 +9,13 @@ from zlib import crc32
 
 import numpy as np
 
-from stream.consumer.folding import CellFolder, Columns, fold_rows
-from stream.consumer.inheritance import with_newcomers
-from stream.consumer.noting import LoggedNotes, fold_notes
-from stream.consumer.positions import Positions
-from stream.consumer.resends import Known, deduplicate
+from stream.consumer.attribution.noting import LoggedNotes, fold_notes
+from stream.consumer.commit.folding import CellFolder, Columns, fold_rows
+from stream.consumer.commit.inheritance import with_newcomers
+from stream.consumer.commit.positions import Positions
+from stream.consumer.commit.resends import Known, deduplicate
+from stream.consumer.commit.slicing import Slicing, places_of
 from stream.consumer.rows import Rows, joined
-from stream.consumer.slicing import Slicing, places_of
 from stream.consumer.window import Window
 from stream.model.arrays import Floats, Ints, Mask
 from stream.model.parameters import Model

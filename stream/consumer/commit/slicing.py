@@ -16,7 +16,7 @@ from stream.store.offsets import ALL, WITHIN_NAME, ranks_of
 
 ITEMS_A_CALL = 200  # some 3 ms of Redis's time
 # So many of each count as one item. Rows cost Redis nothing, but take memory as they are folded.
-_IDS, _NOTES, _CELLS, _ROWS = 6, 4, 2, 80
+_IDS, _NOTES, _CELLS, _ROWS = 6, 4, 2, 30
 
 
 def places_of(hashes: Ints, ranks: Ints) -> Ints:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import DecodeError, json
 
-from stream.consumer.crediting import Credit
+from stream.consumer.attribution.crediting import Credit
 from stream.errors import SetupError
 from stream.events.notes import CREDITED, Credited, Notes, encode, lines
 from stream.events.observations import Observations

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stream.consumer.inheritance import first_named
+from stream.consumer.commit.inheritance import first_named
+from stream.consumer.commit.sums import parts_of_sums
 from stream.consumer.rows import Rows
-from stream.consumer.sums import parts_of_sums
 from stream.model.arrays import Ints
 from stream.model.decay import fold
 from stream.model.experiment import uncrossed

@@ -12,15 +12,14 @@ from collections.abc import Mapping
 import structlog
 
 from stream.clock import Clock
-from stream.consumer import credits
-from stream.consumer.crediting import Settlement, settle
+from stream.consumer.attribution import credits
+from stream.consumer.attribution.crediting import Settlement, settle
+from stream.consumer.attribution.noting import GENERATIONS_A_WINDOW
 from stream.consumer.monitor import Monitor
-from stream.consumer.noting import GENERATIONS_A_WINDOW
 from stream.consumer.watermark import Watermark
 from stream.consumer.workers.worker import Worker
 from stream.errors import RetryError
 from stream.kafka.transactions import Transactions
-from stream.model.parameters import Model
 from stream.store import notes
 from stream.store.notes import KeyNotes, Shelf
 from stream.store.partitions import Partition, identify
@@ -33,7 +32,8 @@ log = structlog.get_logger()
 
 
 class Attributor:
-    def __init__(self, first: Worker, model: Model, monitor: Monitor, clock: Clock) -> None:
+    def __init__(self, first: Worker, monitor: Monitor, clock: Clock) -> None:
+        model = first.terms.model
         assert model.attribution
         self.trouble: str | None = None
         self._namespace, self._brokers, self._topics = first.namespace, first.brokers, first.topics

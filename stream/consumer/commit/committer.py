@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from stream.clock import Clock
+from stream.consumer.commit.positions import Positions
+from stream.consumer.commit.preparation import Commit, Deletions, Folded, Slice
 from stream.consumer.dead_letters import DeadLetters, Letter
-from stream.consumer.positions import Positions
-from stream.consumer.preparation import Commit, Deletions, Folded, Slice
 from stream.consumer.tally import Letters, Tally, Timing
 from stream.consumer.window import Window
 from stream.errors import RetryError
