@@ -2,7 +2,7 @@
 
 A hash puts each user in one arm, and in one of that arm's groups. The group travels with the
 user's events as a reserved feature, and has cells of its own. `lift` reads those. Without a
-holdout, the users of a test among a few items have groups too, which tell how much their trials say.
+holdout, the users of a test among a few items have groups too, for the sake of its verdict.
 """
 
 from collections.abc import Collection, Sequence
@@ -35,7 +35,7 @@ _BY_NAME = {g.name: g for g in (Group(arm, n) for arm in _ARMS for n in range(GR
 
 
 def group_of(context: str, user: str, share: float | None = None) -> Group:
-    """`share` is the holdout's, if any. A larger one keeps the users that a smaller one held out."""
+    """`share` is the holdout's, if any. A larger one keeps the users that a smaller held out."""
     high, low = divmod(int(hashes([f"holdout\0{context}\0{user}"])[0]), 2**16)
     return Group(None if share is None else high < share * 2**48, low % GROUPS)
 

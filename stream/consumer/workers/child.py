@@ -70,14 +70,15 @@ class Child:
         try:
             while not stop.is_set():
                 status = self._run_process(stop)
+                if stop.is_set():
+                    break
                 if status > 0:
                     raise SetupError(f"a worker ended with status {status}")
-                if not stop.is_set():
-                    log.warning("replacing a worker", signal=-status or None)
-                    self._count_replacement()
-                    self.progress = Progress(trouble="a worker is being replaced")
-                    self.turned_s = self._clock.monotonic_s()
-                    stop.wait(RESPITE_S)
+                log.warning("replacing a worker", signal=-status or None)
+                self._count_replacement()
+                self.progress = Progress(trouble="a worker is being replaced")
+                self.turned_s = self._clock.monotonic_s()
+                stop.wait(RESPITE_S)
         finally:
             self.has_ended.set()
 
@@ -138,7 +139,7 @@ def _work(settings: Settings, terms: Terms, pipe: Connection) -> None:
         log.warning("a worker could not start", cause=str(error))
     except BetastreamError as error:
         with suppress(ConnectionError):
-            pipe.send(error)
+            pipe.send(SetupError(str(error)))  # not every subclass can be unpickled
 
 
 def _report(
