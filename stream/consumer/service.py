@@ -117,10 +117,10 @@ class Service:
                 self._crew.close()
                 for thread in threads:
                     thread.join(1)
-        if self._failure:
-            raise self._failure
-        if ends and self._crew.has_caught_up:
-            self._finish(ends)
+            if self._failure:
+                raise self._failure
+            if ends and self._crew.has_caught_up:
+                self._finish(ends)
         log.info("stopped")
 
     def _record(self, tally: Tally) -> None:

@@ -26,7 +26,7 @@ from stream.consumer.workers.worker import Worker
 from stream.errors import BetastreamError, RetryError, SetupError
 from stream.store.namespace import Terms
 
-PERIOD_S = 0.05
+PERIOD_S = 0.025
 LEASE_S = 3  # without a reply, after which the group may have given the child's share to another
 SILENCE_S = 30  # without a report, after which the child is taken to be hung
 RESPITE_S = 1  # before a replacement starts

@@ -149,7 +149,7 @@ class Crew:
         progress = self.progress()
         checkpointed = (pair for own in progress for pair in own.checkpointed.items())
         if (
-            not (progress and all(own.fingerprint for own in progress))
+            not (len(progress) == self.size and all(own.fingerprint for own in progress))
             or any(offset < until.offsets.get(p, 0) for p, offset in checkpointed)
             or self._clock.monotonic_s() < self._ask_at_s
         ):
