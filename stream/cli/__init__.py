@@ -1,5 +1,6 @@
 """The `betastream` command. Each module here is one command, loaded only when it is called."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -60,6 +61,8 @@ def betastream() -> None:
 def main() -> None:
     # No matrices are multiplied here, and OpenBLAS's idle threads cost start-up time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Commands go through millions of small objects that hold no cycles.
+    gc.set_threshold(100_000)
     try:
         betastream(prog_name="betastream")
     except BetastreamError as error:

@@ -33,7 +33,7 @@ def _label(
     while first + 1 < len(cells) and not str(cells[first] or "").strip(_DASHES):
         first += 1
     items = [cells[index] for index in item_columns]
-    for index in {first, *name_columns}:
+    for index in name_columns if first in name_columns else (first, *name_columns):
         if type(cell := cells[index]) is not str:
             continue
         # A spreadsheet names a subtotal after the group above it, as in "North Total".

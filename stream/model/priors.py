@@ -5,6 +5,7 @@ is stored as the text "alpha beta", followed by the number of members if a clust
 without that text follows the model's prior.
 """
 
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from stream.model.network import node_of
@@ -31,8 +32,13 @@ def offered_prior(model: Model, context: str, cluster: Cluster | None) -> str | 
 
 
 def resolve_prior(model: Model, stored: str | None) -> ResolvedPrior:
+    return _resolved(stored, model.prior)
+
+
+@lru_cache(1000)  # most items share a few priors
+def _resolved(stored: str | None, usual: Prior) -> ResolvedPrior:
     if not stored:
-        return ResolvedPrior(*model.prior, "model")
+        return ResolvedPrior(*usual, "model")
     alpha, beta, *members = stored.split()
     if members:
         return ResolvedPrior(float(alpha), float(beta), "cluster", int(members[0]))

@@ -1,11 +1,13 @@
 """An item's state as it is read, and its alpha and beta at a given time."""
 
+import struct
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from stream.model.arrays import Floats
+from stream.model.arrays import Floats, floats
 from stream.model.decay import decayed, remaining
 from stream.model.parameters import Model
 from stream.model.pooling import Cluster
@@ -38,8 +40,16 @@ class Record(State, gc=False):
 
 
 def columns(records: Sequence[Record], *fields: str) -> Floats:
-    """Two or more numeric fields, as [field, record]. NaN stands for None."""
-    return np.array(list(map(attrgetter(*fields), records)), np.float64).reshape(-1, len(fields)).T
+    """Numeric fields, as [field, record]. NaN stands for None."""
+    return np.array([_column(list(map(attrgetter(field), records))) for field in fields])
+
+
+def _column(values: list[Any]) -> Floats:
+    try:
+        return floats(values)
+    except struct.error:  # some are None, and as a rule all, which NumPy is slow to find out
+        is_empty = values.count(None) == len(values)
+        return np.full(len(values), np.nan) if is_empty else np.array(values, np.float64)
 
 
 def shapes_at(model: Model, records: Sequence[Record], at_ms: float) -> Floats:

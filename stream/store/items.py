@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from copy import copy
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Raw, msgpack
 
@@ -35,19 +35,22 @@ class Reading(NamedTuple):
 
 def read_items(namespace: Namespace, model: Model, entries: Sequence[bytes]) -> Reading:
     """In the given order. An unseen item holds its prior."""
-    shards = keys.by_shard(entries)
+    records: dict[bytes, Any] = dict.fromkeys(entries)
+    shards = keys.by_shard(records)
     calls = [Call(namespace.keys.of_call(*shard)) for shard in shards.items()]
-    found: dict[bytes, Record | bool] = {}
-    for own, reply in zip(
-        shards.values(), READ_ITEMS.run(namespace.connection, calls), strict=True
-    ):
-        found.update(zip(own, _decode(reply), strict=True))
+    replies = READ_ITEMS.run(namespace.connection, calls)
+    damaged = []
+    for own, reply in zip(shards.values(), replies, strict=True):
+        for entry, state in zip(own, _decode(reply), strict=True):
+            if state is False:
+                damaged.append(namespace.keys.item(entry).decode())
+                del records[entry]
+            else:
+                records[entry] = _named(model, entry, state)
 
-    records = {e: _named(model, e, state) for e in entries if (state := found[e]) is not False}
     if (retirements := read_rules(namespace)).rules:
         for record in records.values():
             record.retired |= bool(retirements.patterns(record.context, record.item))
-    damaged = [namespace.keys.item(entry).decode() for entry in found if entry not in records]
     return Reading(records, damaged)
 
 

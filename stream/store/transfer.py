@@ -1,6 +1,7 @@
 """A whole namespace as a series of parts, which any other server can take in."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Annotated, Any, Literal
 
@@ -219,4 +220,6 @@ def _hset(key: bytes, fields: Mapping[str, Any]) -> Command:
 
 
 def _text(fields: dict[bytes, bytes]) -> Fields:
+    with suppress(UnicodeDecodeError):
+        return dict(zip(map(bytes.decode, fields), map(bytes.decode, fields.values()), strict=True))
     return {k.decode(errors="replace"): v.decode(errors="replace") for k, v in fields.items()}

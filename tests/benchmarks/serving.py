@@ -186,7 +186,7 @@ def http(servers, _):
     report.table("HTTP, one process, 16 connections", ["", "Requests/s", "p99"], rows)
 
 
-def loop(servers, _):
+def loop(servers, given):
     """A call to /v1/events waits for Kafka, so it takes many connections to keep a server busy."""
     store, port = _contexts(servers), free_port()
     servers.brokers.create(store.namespace, 4)
@@ -195,23 +195,19 @@ def loop(servers, _):
     conversion = {"kind": "conversion", "item": "item-1", "context": 10}
     conversion["decision_id"] = new_decision_id(to_ms())
     with Process(command, servers.folder / "loop.log", port, store.environment()):
-        results = {
-            label: _under_load(servers, port, path, body, 256)
-            for label, path, body in (
-                ("Empty route", "/healthz", None),
-                ("Choose among 10, and report it", "/v1/choose", {"context": 10, "report": True}),
-                ("A conversion, confirmed by Kafka", "/v1/events", conversion),
-            )
+        calls = {
+            "Empty route": ("/healthz", None),
+            "Choose among 10, and report it": ("/v1/choose", {"context": 10, "report": True}),
+            "A conversion, confirmed by Kafka": ("/v1/events", conversion),
         }
-    empty = results["Empty route"][0]
-    report.table(
-        "The loop over HTTP, one process, 256 connections",
-        ["", "Requests/s", "Of the empty route", "p99"],
-        [
-            [label, f"{rate:,.0f}", f"{rate / empty:.0%}", p99]
-            for label, (rate, p99) in results.items()
-        ],
-    )
+        turns = [
+            [_under_load(servers, port, *call, 256)[0] for call in calls.values()]
+            for _ in range(given.repeats)
+        ]
+    rates = np.median(turns, axis=0)
+    rows = [[n, f"{r:,.0f}", f"{r / rates[0]:.0%}"] for n, r in zip(calls, rates, strict=True)]
+    headings = "", "Requests/s", "Of the empty route"
+    report.table("The loop over HTTP, one process, 256 connections", headings, rows)
 
 
 def _under_load(servers, port, path, body, connections):

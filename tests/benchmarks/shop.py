@@ -31,6 +31,10 @@ def by_user(shown, user, ts):
     return shown | {"user": user}, {"kind": "conversion", "user": user, "ts": ts}
 
 
+def by_user_alone(shown, user, ts):
+    return by_user({name: v for name, v in shown.items() if name != "decision_id"}, user, ts)
+
+
 def in_segments(shown, user, ts):
     features = {"country": f"c{hash(user) % 10}", "device": f"d{hash(user) % 3}"}
     return whole(shown | {"features": features}, user, ts)
@@ -53,7 +57,7 @@ def fill(brokers, impressions, shape=whole, encode=msgspec.json.encode, *, keyed
     numbers = np.append(np.arange(impressions), np.flatnonzero(converts))
     follows = np.arange(len(numbers)) >= impressions
     happened = times[numbers] + follows * rng.integers(CONVERSION_MS, size=len(numbers))
-    resent = np.flatnonzero(rng.random(len(numbers)) < RESENT)
+    resent = np.flatnonzero(rng.random(len(numbers)) < RESENT * (shape is not by_user_alone))
     sent = np.append(happened, happened[resent] + rng.integers(RESEND_MS, size=len(resent)))
     order = np.append(np.arange(len(numbers)), resent)[np.argsort(sent, kind="stable")]
 
@@ -88,6 +92,7 @@ def reported(servers, given):
         ("With two features", in_segments, ""),
         ("Attributed by decision", by_decision, "attribution.by = 'decision_id'"),
         ("Attributed by user", by_user, "attribution.by = 'user'"),
+        ("Likewise, with no decision ids or resends", by_user_alone, "attribution.by = 'user'"),
     ):
         load = fill(servers.brokers, impressions, shape)._replace(settings=settings)
         runs = [race(servers, load, "betastream") for _ in range(given.repeats)]
