@@ -5,7 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from stream.cli.signals import interrupt_on_endings
+from stream.signals import interrupt_on_endings
 from stream.testing import provide_kafka, provide_redis
 
 interrupt_on_endings()

@@ -10,7 +10,6 @@ import click
 import numpy as np
 
 from stream.cli import options, output
-from stream.cli.signals import interrupt_on_endings
 from stream.cli.top import best
 from stream.config import Settings
 from stream.demo import stack, traffic
@@ -23,6 +22,7 @@ from stream.kafka.sender import Sender
 from stream.serving.client import Client
 from stream.serving.reporter import Reporter
 from stream.serving.sending import send_all
+from stream.signals import interrupt_on_endings
 from stream.store.shards import read_shards
 
 SECONDS = 15

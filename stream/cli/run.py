@@ -4,12 +4,12 @@ import click
 
 from stream import logs
 from stream.cli import options
-from stream.cli.signals import stop_event
 from stream.clock import Clock
 from stream.config import Settings
 from stream.consumer.service import Options, Service
 from stream.consumer.tuning import tune_for_throughput
 from stream.events.times import to_ms
+from stream.signals import stop_event
 
 
 def _start(text: str) -> str | int:

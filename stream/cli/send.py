@@ -3,11 +3,11 @@ from pathlib import Path
 import click
 
 from stream.cli import options, output
-from stream.cli.signals import interrupt_on_endings
 from stream.config import Settings
 from stream.files.progress import Progress
 from stream.files.source import File
 from stream.serving.sending import send_source
+from stream.signals import interrupt_on_endings
 
 
 @click.command()

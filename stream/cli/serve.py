@@ -7,7 +7,6 @@ import structlog
 
 from stream import logs
 from stream.cli import options
-from stream.cli.signals import stop_event
 from stream.config import Settings
 from stream.errors import SetupError
 from stream.extras import needs
@@ -18,6 +17,7 @@ from stream.serving.client import Client
 from stream.serving.intake import Intake
 from stream.serving.reporter import AsyncReporter, Reporter
 from stream.serving.workers import run_workers
+from stream.signals import stop_event
 
 DEFAULT_PORT = 8000
 

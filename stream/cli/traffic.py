@@ -3,11 +3,11 @@ import numpy as np
 
 from stream import logs
 from stream.cli import options
-from stream.cli.signals import stop_event
 from stream.config import Settings, seconds
 from stream.demo.traffic import SHOP, visit
 from stream.serving.client import Client
 from stream.serving.reporter import Reporter
+from stream.signals import stop_event
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """Avro messages, read by their registered schemas."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -18,29 +18,29 @@ _OURS = "betastream."  # so that other users of fastavro in this process keep it
 
 
 def avro_parsers(schema: Schema, registry: Registry, mapping: Mapping) -> Parsers:
-    parsed = _parse_schema(schema, registry, {}, mapping.time_paths())
-
-    # In both, decimals, times and UUIDs become text, as in JSON.
-    def lenient(body: bytes) -> object:
-        errors = "surrogateescape"
-        return to_builtins(schemaless_reader(BytesIO(body), parsed, handle_unicode_errors=errors))
-
-    def strict(body: bytes) -> object:
-        return to_builtins(schemaless_reader(BytesIO(body), parsed))
-
-    return Parsers(lenient, strict)
-
-
-def _parse_schema(
-    schema: Schema, registry: Registry, named_types: dict[str, Any], times: Collection[str] = ()
-) -> Any:
-    for referenced in registry.references(schema).values():
-        _parse_schema(referenced, registry, named_types)
-    root = json.loads(schema.text, object_hook=_lenient)
-    for field in root.get("fields", ()) if isinstance(root, dict) else ():
-        if field["name"] in times:
+    named_types: dict[str, Any] = {}
+    root = _root(schema, registry, named_types)
+    is_record = isinstance(root, dict) and root["type"] == "record"
+    for field in root["fields"] if is_record else ():
+        if field["name"] in mapping.time_paths():
             _keep_epochs(field["type"])
-    return parse_schema(root, named_types)
+    # fastavro keeps the referenced types only with a record, which adds nothing to the bytes.
+    holder = {"type": "record", "name": f"{_OURS}Root", "fields": [{"name": "it", "type": root}]}
+    parsed = parse_schema(root if is_record else holder, named_types)
+
+    def parse(errors: str, body: bytes) -> object:
+        record: Any = schemaless_reader(BytesIO(body), parsed, handle_unicode_errors=errors)
+        # Decimals, times and UUIDs become text, as in JSON.
+        return to_builtins(record if is_record else record["it"])
+
+    return Parsers(partial(parse, "surrogateescape"), partial(parse, "strict"))
+
+
+def _root(schema: Schema, registry: Registry, named_types: dict[str, Any]) -> Any:
+    """The types that it refers to are added to `named_types`."""
+    for referenced in registry.references(schema).values():
+        parse_schema(_root(referenced, registry, named_types), named_types)
+    return json.loads(schema.text, object_hook=_lenient)
 
 
 def _keep_epochs(kind: Any) -> None:

@@ -6,6 +6,7 @@ message that does not fit its schema, or names none, is a dead letter.
 """
 
 import io
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _FORMATS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json-schema"}  # by a schema's type
 _ID_END, _GUID_END = 5, 17  # after a first byte of 0, and of 1
 _MAX_SCHEMAS = 1000
+_MISS_S = 1
 
 
 class Parsers(NamedTuple):
@@ -30,6 +32,12 @@ class Parsers(NamedTuple):
 
     lenient: Parse
     strict: Parse  # which refuses damaged text
+
+
+class _Miss(NamedTuple):
+    name: int | str
+    cause: str
+    until_s: float
 
 
 class Framing:
@@ -44,10 +52,11 @@ class Framing:
             self._registry, self._load = Registry(mapping.registry, subject), _loader(wire_format)
         self._schema_id, self._mapping, self._format = SchemaId, mapping, wire_format
         self._known: dict[bytes, Parsers] = {}  # by how their messages start
+        self._miss: _Miss | None = None
 
     def parse(self, value: bytes) -> Any:
         try:
-            end = _GUID_END if value[:1] == b"\1" else _ID_END
+            end = _GUID_END if value[0] else _ID_END
             return (self._known.get(value[:end]) or self._learn(value[:end])).lenient(value[end:])
         except BetastreamError:
             raise
@@ -78,7 +87,7 @@ class Framing:
         framing = self._schema_id("")  # with no type, it reads the id and nothing more
         framing.from_bytes(io.BytesIO(start))
         name = str(framing.guid) if framing.id is None else framing.id
-        schema = self._registry.schema(name)
+        schema = self._schema(name)
         try:
             _check_type(schema.details, self._format, self._mapping)
             if not self._mapping.ignore_rules:
@@ -92,6 +101,16 @@ class Framing:
         if len(self._known) >= _MAX_SCHEMAS:
             self._known.clear()
         return self._known.setdefault(start, parsers)
+
+    def _schema(self, name: int | str) -> "Schema":
+        """A run of messages with one unknown id does not ask the registry for each."""
+        if (miss := self._miss) and miss.name == name and time.monotonic() < miss.until_s:
+            raise LookupError(miss.cause)
+        try:
+            return self._registry.schema(name)
+        except LookupError as error:
+            self._miss = _Miss(name, str(error), time.monotonic() + _MISS_S)
+            raise
 
 
 def _check_type(schema: Any, wire_format: str, mapping: Mapping) -> None:

@@ -100,7 +100,7 @@ def _rewound(
         return replace(record, resolution_s=(record.ts_ms - record.since_ms) / 1000)
     has_begun = at_ms >= record.since_ms
     # The history has only trials and successes, so any other sum is taken to follow the successes.
-    share = successes / (record.successes or 1)
+    share = successes / record.successes if record.successes else trials / (record.trials or 1)
     sums = {name: getattr(record, name) * share for name in _SUMS}
     return replace(
         record,

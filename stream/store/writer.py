@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.msgpack import encode
 from msgspec.structs import asdict
 
-from stream.errors import RetryError
+from stream.errors import RetryError, SetupError
 from stream.model.parameters import Model
 from stream.store.keys import SHARDS
 from stream.store.ledger import LEDGERS, SURPRISE, Ledger
@@ -103,7 +103,7 @@ class Writer:
                     surprises[shard] = dict(zip(LEDGERS, arrays, strict=True))
                 case None:
                     failure = failure or RetryError(MOVED_ON)
-                case _:
+                case _ if not isinstance(failure, SetupError):
                     failure = connection.translate(reply)
         return Replies(receipts, surprises, failure)
 

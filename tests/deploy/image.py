@@ -20,9 +20,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from stream.cli.signals import interrupt_on_endings
 from stream.local.process import Process
 from stream.local.servers import KafkaServer, RedisServer
+from stream.signals import interrupt_on_endings
 from stream.testing import reach
 from tests.support.rig import Rig
 

@@ -88,7 +88,7 @@ def test_one_shard_takes_more_items_and_ids_than_lua_can_unpack(direct):
 
 
 def test_every_declared_sum_has_its_parts():
-    assert list(parts_of_sums(observe([])[0].values)) == hash_fields("sum")
+    assert ["trials", "successes", *parts_of_sums(observe([])[0].values)] == hash_fields("sum")
 
 
 def test_names_that_look_alike_stay_apart(direct):

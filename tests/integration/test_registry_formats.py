@@ -91,6 +91,26 @@ def test_avro_decimal_and_date_are_still_read(registry):
     assert read([message], settings("avro", registry)) == [[("a", 0.25, 1, 20_000 * 86_400_000)]]
 
 
+def test_avro_union_of_referenced_records_as_several_kinds_of_event_share_a_topic(registry):
+    named, references = {}, []
+    for name in "Click", "Order":
+        schema = record_of(f"shop.{name}", item="string", reward="int", ts="long")
+        avro(registry, schema, EVENT, name, named=named)
+        references.append({"name": f"shop.{name}", "subject": name, "version": 1})
+    framing = registry.register("AVRO", '["shop.Click", "shop.Order"]', "s", references)
+    second_branch, body = b"\x02", avro(registry, schema, EVENT, "other")[5:]
+    assert read([framing + second_branch + body], settings("avro", registry)) == [ONE]
+
+
+def test_run_of_messages_with_an_unknown_schema_asks_the_registry_only_for_a_few(registry):
+    asked, answer = [], registry.answer
+    registry.answer = lambda *request: asked.append(request) or answer(*request)
+    ENCODERS["avro"](registry)
+    _, verdicts = observe([b"\0\0\0\0\x63"] * 300, settings("avro", registry))
+    assert len(verdicts) == 300
+    assert len(asked) < 100
+
+
 def test_key_in_the_registrys_format(registry):
     bare, keyed = avro(registry, "string", "a"), avro(registry, record_of(id="string"), {"id": "a"})
     event, base = {"reward": 1}, settings("json", registry)

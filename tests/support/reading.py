@@ -20,7 +20,18 @@ def observe(messages, settings="", *, reader=None, keys=None, headers=None, reco
     values = [m if isinstance(m, bytes | None) else json.dumps(m).encode() for m in messages]
     keys, headers = keys or [None] * len(values), headers or [()] * len(values)
     batch = Batch(values, np.full(len(values), float(record_ms)), lambda: keys, lambda: headers)
-    return (reader or reader_for(settings)).read(batch, NOW_MS)
+    if reader:
+        return reader.read(batch, NOW_MS)
+    # A reader takes quicker ways once it has met a stream's shape, and they must agree.
+    reader = reader_for(settings)
+    first, _, last = (reader.read(batch, NOW_MS) for _ in range(3))
+    np.testing.assert_equal(_comparable(*last), _comparable(*first))
+    return first
+
+
+def _comparable(found, verdicts):
+    clusters = [cluster for cluster in found.clusters or () if cluster]
+    return found.messages, list(found.names), clusters, found.values, dict(verdicts)
 
 
 def read(messages, settings="", **options):

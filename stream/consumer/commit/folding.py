@@ -38,7 +38,7 @@ def fold_rows(
         name.removesuffix("_ms"): column.tolist() for name, column in evidence._asdict().items()
     }
     for name, column in parts_of_sums(values).items():
-        if name not in columns and column.any():
+        if column.any():
             columns[name] = [
                 total or "" for total in np.bincount(rows.items, column, size).tolist()
             ]

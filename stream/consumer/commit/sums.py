@@ -5,9 +5,8 @@ from stream.model.arrays import Floats
 
 
 def parts_of_sums(values: Values) -> dict[str, Floats]:
-    """By the name of the `Sum`. Resends are left out already, and conversions cut to their gain."""
-    return {
-        "trials": values.trials,
-        "successes": values.successes,
-        "fractions": values.fractions,
-    }
+    """By the name of the `Sum`. `trials` and `successes` come with the decayed evidence instead.
+
+    Resends are left out already, and a conversion's successes and fractions are cut to its gain.
+    """
+    return {"fractions": values.fractions}

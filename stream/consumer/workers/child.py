@@ -4,9 +4,9 @@ Many times a second the child sends a `_Report`, and gets a `_Reply`. So neither
 while the other is frozen, and each can tell that it is.
 """
 
+import math
 import multiprocessing
 import os
-import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +24,7 @@ from stream.consumer.tally import Tally
 from stream.consumer.tuning import tune_for_throughput
 from stream.consumer.workers.worker import Worker
 from stream.errors import BetastreamError, RetryError, SetupError
+from stream.signals import stop_event
 from stream.store.namespace import Terms
 
 PERIOD_S = 0.025
@@ -103,8 +104,9 @@ class Child:
     def _converse(
         self, pipe: Connection, stop: threading.Event, terminate: Callable[[], None]
     ) -> None:
-        sent = None
-        while pipe.poll(SILENCE_S):
+        """Until the process ends, is silent for too long, or takes too long to stop."""
+        sent, give_up_s = None, math.inf
+        while pipe.poll(SILENCE_S) and self._clock.monotonic_s() < give_up_s:
             report = pipe.recv()
             if isinstance(report, BetastreamError):
                 raise report
@@ -115,14 +117,13 @@ class Child:
             reply = _Reply(self.orders, list(self._first.edit_log.edited_ms))
             pipe.send(None if reply == sent else reply)
             sent = reply
-            if stop.is_set():
+            if stop.is_set() and give_up_s == math.inf:
+                give_up_s = self._clock.monotonic_s() + SILENCE_S
                 terminate()
 
 
 def _work(settings: Settings, terms: Terms, pipe: Connection) -> None:
-    stop, done = threading.Event(), threading.Event()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda *_: stop.set())
+    stop, done = stop_event(), threading.Event()
     logs.configure()
     tune_for_throughput()
     tallies: SimpleQueue[Tally] = SimpleQueue()

@@ -47,7 +47,7 @@ function actions.drop_rule(_, entry)
 end
 
 function actions.delete(key, entry, item)
-  tally(model, item, -1)
+  add_to_moments(model, item, -1)
   if item.cells then count_cells(-item.cells) end
   plan({ 'ZREM', entries_key, entry })
   plan({ 'ZREM', retired_key, entry })

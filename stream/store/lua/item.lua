@@ -80,7 +80,7 @@ end
 local moments = {}
 
 -- Add an item to its cluster's moments (sign 1), or take it out (sign -1).
-local function tally(model, item, sign)
+local function add_to_moments(model, item, sign)
   local cluster, trials = item.cluster, item.trials
   if not (cluster and trials) or trials < model.min_trials then return end
   local sums = moments[cluster]

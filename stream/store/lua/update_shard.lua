@@ -174,8 +174,8 @@ local function plan_item(key, update, held)
   end
   plan(command)
   if update.cluster then
-    tally(model, item, -1)
-    tally(model, update, 1)
+    add_to_moments(model, item, -1)
+    add_to_moments(model, update, 1)
   end
   if held then plan({ 'HDEL', held_key, entry }) end
   if not item.ts then add_pair(newcomers, '0', entry) end
@@ -222,5 +222,6 @@ plan_cell_count()
 local refused_notes = last_item < #KEYS and plan_notes(cmsgpack.unpack(ARGV[5])) or 0
 if last_item >= FIRST_ITEM then plan_change('events', last_item) end
 write_planned()
-if any_held then damaged = call('HKEYS', held_key) end
+-- The next call names these again, in case they have been mended. There may be very many.
+if any_held then damaged = call('HRANDFIELD', held_key, 100) end
 return { 'ok', damaged, overconverted, refused_cells, refused_notes }

@@ -1,5 +1,6 @@
 """Stopping in good order."""
 
+import _thread
 import signal
 import threading
 
@@ -10,7 +11,8 @@ def stop_event() -> threading.Event:
     """Set by a signal to end. A handler that raised would lose messages inside consume()."""
     stop = threading.Event()
     for number in ENDINGS:
-        signal.signal(number, lambda *_: stop.set())
+        # From a thread, since the signal may have interrupted a wait that holds the event's lock.
+        signal.signal(number, lambda *_: _thread.start_new_thread(stop.set, ()))
     return stop
 
 
