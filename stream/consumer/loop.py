@@ -5,6 +5,7 @@ offsets from Redis. While `Reading` it fetches from them. Any RetryError and any
 back to `Loading`.
 """
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
@@ -42,7 +43,7 @@ log = structlog.get_logger()
 
 class Orders(NamedTuple):
     number: int
-    share: frozenset[tuple[str, int]] | None = None  # of the partitions; None outside the group
+    share: frozenset[tuple[str, int]] = frozenset()  # of the partitions, by topic and number
     cause: str | None = None  # the trouble that led to them, if any did
     until: Offsets | None = None  # where the consumer is to stop
 
@@ -147,7 +148,7 @@ class Loop:
 
     def _load(self, orders: Orders) -> None:
         release_memory()
-        session, updates = self._recovery.load(orders.share or ())
+        session, updates = self._recovery.load(orders.share)
         self._committer.begin(session, updates)
         window = Window(session.positions.partitions, session.positions.offsets.min(axis=1))
         offsets = window.positions()
@@ -156,8 +157,8 @@ class Loop:
         self.progress = self.progress._replace(
             written=offsets, checkpointed=offsets, fingerprint=session.writer.fingerprint
         )
-        if orders.share is not None:
-            log.info("reading", offsets={f"{p.topic}:{p.number}": n for p, n in offsets.items()})
+        if named := {f"{p.topic}:{p.number}": offset for p, offset in offsets.items()}:
+            log.info("reading", offsets=named, pid=os.getpid())
 
     def _read(self, state: Reading) -> None:
         window = state.window

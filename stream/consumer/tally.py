@@ -17,6 +17,7 @@ from stream.model.segments import MAX_FEATURES, MAX_VALUES
 from stream.store.keys import Keys
 
 REPEAT_WARNINGS_S = 30
+_FAR_BEHIND = 20_000  # offsets
 
 log = structlog.get_logger()
 
@@ -73,6 +74,8 @@ class Bookkeeper:
     def record(self, tally: Tally) -> None:
         with self._lock:
             self.lost += tally.lost
+            if sum(self._metrics.store.lag.values()) > _FAR_BEHIND:
+                tally.overconverted = []  # their impressions may be in a partition still unread
             self._exported.nominate(tally.busiest)
             self._warn_of_items(tally)
             self._warn_of_events(tally)

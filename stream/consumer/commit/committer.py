@@ -19,7 +19,7 @@ from stream.store.ledger import LEDGERS, Ledger
 from stream.store.namespace import Namespace
 from stream.store.writer import OffsetUpdates, Receipt, Update, Writer
 
-_BUSIEST = 300  # items that a window offers for the metrics
+_BUSIEST = 300  # items that a slice offers for the metrics
 
 
 class Session(NamedTuple):
@@ -58,38 +58,36 @@ class Committer:
 
     def commit(self, session: Session, window: Window, *, checkpoint: bool) -> None:
         """Put a window in Redis. After an error, the session is void."""
-        tally, self._redis_s = Tally(), 0
-        try:
-            # 1. A topic re-created under us gives records that belong to other offsets.
-            session.check_topics()
+        # 1. A topic re-created under us gives records that belong to other offsets.
+        session.check_topics()
 
-            # 2. No offset may pass a dead letter that the brokers have not confirmed.
-            letters = self._dead_letters.deliver(window.letters)
-            tally.events["dead_letter"], tally.letters = len(letters), _by_cause(letters)
+        # 2. No offset may pass a dead letter that the brokers have not confirmed.
+        if letters := self._dead_letters.deliver(window.letters):
+            self._record(Tally(Counter(dead_letter=len(letters)), letters=_by_cause(letters)))
 
-            # 3. Each shard takes a slice and its offsets in one script call, or takes neither.
-            newest_ms = max(self._write(session, window, tally, checkpoint=checkpoint))
+        # 3. Each shard takes a slice and its offsets in one script call, or takes neither.
+        self._redis_s = 0
+        newest_ms = max(self._write(session, window, checkpoint=checkpoint))
 
-            if window.messages:
-                self._dead_letters.forget()
-            self._count_window(window, newest_ms, tally)
-        finally:
-            self._record(tally)
+        if window.messages:
+            self._dead_letters.forget()
+            self._count_window(window, newest_ms)
 
-    def _write(
-        self, session: Session, window: Window, tally: Tally, *, checkpoint: bool
-    ) -> Iterator[float]:
+    def _write(self, session: Session, window: Window, *, checkpoint: bool) -> Iterator[float]:
         """Gives the time of each slice's newest event."""
         positions, deletions = session.positions, session.deletions()
         commit = Commit(self._namespace, self._model, window, positions, deletions)
-        tally.refused_features = commit.refused_features
         for number, part in enumerate(commit.slices(checkpoint=checkpoint)):
             if number and session.ending.is_set():
                 raise RetryError("the write was cut short")
             if checkpoint:  # so that an item that has been mended gets its held updates
                 for shard in session.writer.damaged_shards:
                     part.offsets.setdefault(shard, OffsetUpdates())
-            yield self._write_slice(session.writer, commit, part, tally)
+            tally = Tally(refused_features=commit.refused_features)
+            try:
+                yield self._write_slice(session.writer, commit, part, tally)
+            finally:
+                self._record(tally)
 
     def _write_slice(self, writer: Writer, commit: Commit, part: Slice, tally: Tally) -> float:
         """A shard that has some of the ids refuses its call, which is made again without them."""
@@ -111,14 +109,11 @@ class Committer:
             part = commit.of_shards(part, replies.surprises)
         return newest_ms
 
-    def _count_window(self, window: Window, newest_ms: float, tally: Tally) -> None:
-        tally.events.update(window.skipped)
-        tally.adjusted.update(window.adjusted)
-        tally.fault = window.fault
-        if window.opened_s is not None:
-            seconds = self._clock.monotonic_s() - window.opened_s
-            age_s = max(self._clock.epoch_ms() - newest_ms, 0) / 1000 if newest_ms else None
-            tally.timing = Timing(window.messages, seconds, self._redis_s, age_s)
+    def _count_window(self, window: Window, newest_ms: float) -> None:
+        seconds = self._clock.monotonic_s() - (window.opened_s or 0)
+        age_s = max(self._clock.epoch_ms() - newest_ms, 0) / 1000 if newest_ms else None
+        timing = Timing(window.messages, seconds, self._redis_s, age_s)
+        self._record(Tally(window.skipped, window.adjusted, fault=window.fault, timing=timing))
 
 
 def _by_cause(letters: list[Letter]) -> list[Letters]:

@@ -75,7 +75,9 @@ class Child:
                     break
                 if status > 0:
                     raise SetupError(f"a worker ended with status {status}")
-                log.warning("replacing a worker", signal=-status or None)
+                is_hung = self._clock.monotonic_s() - self.turned_s >= SILENCE_S
+                ending = f"ended by signal {-status}" if status else "ended"
+                log.warning("replacing a worker", pid=self.pid, cause="hung" if is_hung else ending)
                 self._count_replacement()
                 self.progress = Progress(trouble="a worker is being replaced")
                 self.turned_s = self._clock.monotonic_s()

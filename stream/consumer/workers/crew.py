@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import structlog
+
 from stream.clock import Clock
 from stream.consumer.loop import Loop, Offsets, Orders, Progress
 from stream.consumer.workers.child import Child
@@ -17,6 +19,11 @@ PERIOD_S = 0.02
 MIRROR_S = 1.0
 ASK_S = 0.25  # how often to ask whether the other members have caught up too
 STALLED_S = 60  # longer than all the timeouts that one turn of a loop can meet
+
+_CALM = "the stream is calm, so one worker takes all the partitions"
+_BEHIND = "there is a backlog, so all the workers share the partitions"
+
+log = structlog.get_logger()
 
 
 class Until(NamedTuple):
@@ -80,6 +87,7 @@ class Crew:
             before = self._pace.needs_all
             self._pace.note(self._clock.monotonic_s(), lag, ends)
             if self._pace.needs_all != before:
+                log.info(_CALM if before else _BEHIND, lag=lag)
                 self._deal(None)
 
     def run(self, until: Until | None, stop: threading.Event) -> None:
@@ -128,9 +136,6 @@ class Crew:
         with self._dealing:
             self._number += 1
             owned, until = sorted(self.owned), self._until and self._until.offsets
-            if not self._rebalances:
-                self._first.orders = Orders(self._number, None, cause)
-                return
             active = self.size if not self._pace or self._pace.needs_all else 1
             self._metrics.workers.set(min(active, len(owned)))
             for index, worker in enumerate(self._workers):
