@@ -95,7 +95,8 @@ class Faults:
         self._command("CONFIG", "SET", "maxmemory", 1)
         during()
         time.sleep(1)
-        self._command("CONFIG", "SET", "maxmemory", 0)
+        for server in self._servers:  # on a busy machine, a primary may have changed meanwhile
+            raw(server)("CONFIG", "SET", "maxmemory", 0)
 
     def flush_all(self, during):
         during()
@@ -176,6 +177,11 @@ class Faults:
 
     def _start(self):
         return self._rig.start(*self._arguments, settings=SETTINGS)
+
+    def last_words(self):
+        for member in self._members:
+            lines = member.log.read_text().splitlines()[-12:]
+            print("running" if member.running else "ended", *(s[:300] for s in lines), sep="\n  ")
 
     def check_members(self):
         """No fault may need an operator, so no consumer may have ended by itself."""

@@ -31,6 +31,7 @@ def soak(events, faults, seed, clustered):
         shop, edits = Shop(bulk.produce, rng), Edits(rig, bulk.produce, rng)
         burst = partial(bulk.send, min(events // 20, 60_000), burst=True)
         chaos = Faults(rig, broker, servers, cluster, PROTOCOLS[protocol], rng, burst)
+        stack.push(lambda failure, *_: failure and chaos.last_words())
         weights, share = chaos.weights(), -(-events // (2 * faults))
 
         def traffic():
