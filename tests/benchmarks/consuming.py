@@ -28,8 +28,10 @@ LOADS = {
     "reported": lambda brokers, events, _: shop.fill(brokers, events // 2, keyed=True),
     "Avro": lambda brokers, events, registry: shop.fill_avro(brokers, events // 2, registry),
 }
-# Quix is the slowest peer by far, and per-event Lua would only time fastavro.
-LEFT_OUT = {"reported": {"Quix Streams"}, "avro": {"Quix Streams", "per-event Lua"}}
+# Quix is the slowest peer by far, and 0.1.0 dates conversions otherwise. With Avro, per-event Lua
+# would only time fastavro.
+LEFT_OUT = {"reported": {"Quix Streams", "betastream 0.1.0"}}
+LEFT_OUT["avro"] = LEFT_OUT["reported"] | {"per-event Lua"}
 
 
 def peers(servers, given):

@@ -89,7 +89,6 @@ def _class_path():
 
 CONTENDERS = {
     "betastream": betastream,
-    "betastream, one worker": one_worker,
     "betastream 0.1.0": released,
     "bare consume()": peer(sys.executable, PEERS / "plain.py", "bare"),
     "per-event Lua": peer(sys.executable, PEERS / "plain.py", "lua"),
