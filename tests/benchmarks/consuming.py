@@ -228,7 +228,7 @@ def upkeep(servers, _, seconds=20):
 
 
 def _pause_s(servers, topic, *, is_whole):
-    command, namespace = betastream(servers, Load(topic, 0), flags=["--from=latest"])
+    command, namespace = betastream(servers, Load(topic, 0), flags=["--workers=2"])
     client = redis.Redis.from_url(servers.redis.url)
     producer = Producer({"bootstrap.servers": servers.brokers.hosts})
     with _running(servers, command) as victim, _running(servers, command):
