@@ -228,7 +228,7 @@ def upkeep(servers, _, seconds=20):
 
 
 def _pause_s(servers, topic, *, is_whole):
-    command, namespace = betastream(servers, Load(topic, 0), flags=["--workers=2"])
+    command, namespace = betastream(servers, Load(topic, 0), flags=["--workers=2", "--from=latest"])
     client = redis.Redis.from_url(servers.redis.url)
     producer = Producer({"bootstrap.servers": servers.brokers.hosts})
     with _running(servers, command) as victim, _running(servers, command):
@@ -238,6 +238,7 @@ def _pause_s(servers, topic, *, is_whole):
         killed = time.perf_counter()
         for partition in range(4):
             producer.produce(topic, b'{"item":"probe","reward":1}', partition=partition)
+        producer.flush()
         wait_for(lambda: client.hget(f"{namespace}:item:probe", "trials") == b"4", "the probes")
         return time.perf_counter() - killed
 
