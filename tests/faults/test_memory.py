@@ -88,12 +88,12 @@ def test_backlog_is_counted_exactly_within_400_mb(rig_on, betastream_redis, part
     rig.admin.delete_topics([rig.topic])[rig.topic].result()
 
 
-def test_history_comes_whole_and_in_order_in_parts_of_some_megabytes(rig):
+def test_history_comes_whole_and_in_order_in_parts_of_bounded_size(rig):
     for run in PLAIN, (1000, 100_000, ZSTD), PLAIN:
         fill(rig, *run)
     offsets = {number: [] for number in range(4)}
     for records in read_topic(rig.brokers, "reader", rig.topic):
-        assert sum(map(len, records.batch().values)) < 20e6
+        assert sum(map(len, records.batch().values)) < 55e6  # one take of 500 beyond 4 MB
         for number, offset in zip(records.partitions, records.offsets, strict=True):
             offsets[number].append(offset)
     assert all(found == list(range(10_250)) for found in offsets.values())
